@@ -1,0 +1,5 @@
+import sys
+
+from trainbook.cli import main
+
+sys.exit(main())

@@ -1,0 +1,27 @@
+"""Writes that a kill or a full disk cannot leave half done."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+# Of run.json, results.json, predictions.json and a checkpoint's manifest.
+FORMAT_VERSION = 1
+
+
+def write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    versioned = {"format_version": FORMAT_VERSION, **content}
+    write_whole(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8"))

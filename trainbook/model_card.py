@@ -1,0 +1,54 @@
+"""The README of a saved model, from its run's results."""
+
+import html
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+def model_card(results: Mapping[str, Any]) -> str:
+    settings, data = results["settings"], results["data"]
+    rows = ", ".join(f"{count:,} {split}" for split, count in data.get("rows", {}).items())
+    scores = [
+        f"| {_plain(name)} | {_score(value)} | {_score(results['baseline'].get(name))} |"
+        for name, value in results["metrics"].items()
+    ]
+    lines = [
+        "---",
+        "library_name: transformers",
+        "tags: [trainbook]",
+        "---",
+        "",
+        f"# {_public_name(settings['model'])}, trained on {_public_name(data.get('source', 'unnamed data'))}",
+        "",
+        f"Made by trainbook's `{results['notebook']}` notebook, preset `{settings['preset']}`: "
+        f"{results['steps']:,} steps of {settings['batch_size']} examples, in {results['precision']}, "
+        f"with seed {settings['seed']}. Rows: {rows}.",
+        "",
+        "| on held-out rows | this model | baseline |",
+        "|---|---|---|",
+        *scores,
+        "",
+        "The scores hold for data like those rows. The terms of the base model and of the data still apply.",
+    ]
+    if str(data.get("source")).startswith("sample:"):
+        lines += [
+            "",
+            "The data is trainbook's bundled, model-written sample, so this model is a demonstration.",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _score(value: Any) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else _plain(str(value))
+
+
+def _public_name(source: str) -> str:
+    """Cards get shared, so a local path keeps only its last part."""
+    path = Path(source).expanduser()
+    return _plain(path.resolve().name if path.exists() else source)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"([\\`*\[\]|$])", r"\\\1", html.escape(text, quote=False))

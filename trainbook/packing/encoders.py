@@ -1,0 +1,103 @@
+"""Teach a stock BERT, RoBERTa or DistilBERT to read packed batches.
+
+Hooks and a registered attention function do it, so the class, the weights and what is saved stay stock.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from trainbook.packing.attention import Segments, attend_batched, attend_per_segment
+
+Form = Literal["per_segment", "batched"]
+_FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
+_ATTENTION_NAME = "trainbook_packed"
+# Per family: its list of layers, and a layer's first module after which tokens no longer mix.
+_FAMILIES = {
+    "bert": ("encoder.layer", "attention.output"),
+    "roberta": ("encoder.layer", "attention.output"),
+    "distilbert": ("transformer.layer", "sa_layer_norm"),
+}
+
+
+def can_pack(config: PreTrainedConfig) -> bool:
+    return config.model_type in _FAMILIES and not getattr(config, "is_decoder", False)
+
+
+def pack(sequences: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """Lay token ids end to end, as the inputs of a model that went through `accept_packed`."""
+    return {
+        "input_ids": torch.tensor([list(chain.from_iterable(sequences))]),
+        "lengths": [len(sequence) for sequence in sequences],
+    }
+
+
+def accept_packed(classifier: PreTrainedModel, form: Form | None = None) -> None:
+    """Let a sequence classifier take the output of `pack`. It still takes padded batches.
+
+    `form` picks the attention: by default `per_segment` on a CPU and `batched` anywhere else.
+    """
+    if not can_pack(classifier.config):
+        raise ValueError(f"Cannot pack for {classifier.config.model_type}: ask can_pack first.")
+    layers, after_mixing = _FAMILIES[classifier.config.model_type]
+    classifier.set_attn_implementation(_ATTENTION_NAME)
+    classifier.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
+    last_layer = classifier.base_model.get_submodule(layers)[-1]
+    first_tokens = _FirstTokensOnly()
+    last_layer.register_forward_pre_hook(first_tokens.note_segments, with_kwargs=True)
+    last_layer.get_submodule(after_mixing).register_forward_pre_hook(first_tokens.select)
+
+
+def _describe_segments(
+    encoder: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if "lengths" not in kwargs:
+        return args, kwargs
+    device = (args[0] if args else kwargs["input_ids"]).device
+    segments = Segments(kwargs.pop("lengths"), device)
+    # RoBERTa counts positions from just after its padding id.
+    offset = encoder.config.pad_token_id + 1 if encoder.config.model_type == "roberta" else 0
+    return args, kwargs | {
+        "position_ids": (segments.positions + offset)[None],
+        # A 4-D mask is passed on unread. Without one, transformers would build a tokens x tokens mask.
+        "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
+        "segments": segments,
+        "attention_form": form or ("per_segment" if device.type == "cpu" else "batched"),
+    }
+
+
+class _FirstTokensOnly:
+    """The head reads each example's first token, so the last layer finishes those alone.
+
+    They leave as (examples, 1, width): to the stock head, an ordinary batch of one-token examples.
+    """
+
+    segments: Segments | None = None
+
+    def note_segments(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.segments = kwargs.get("segments")
+
+    def select(self, module: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        if self.segments is None:
+            return states
+        return tuple(state.index_select(1, self.segments.starts).transpose(0, 1) for state in states)
+
+
+def _attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    if "segments" not in kwargs:
+        return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
+    attend = _FORMS[kwargs["attention_form"]]
+    return attend(query, key, value, kwargs["segments"], kwargs["dropout"], kwargs["scaling"]), None
+
+
+AttentionInterface.register(_ATTENTION_NAME, _attention)
+AttentionMaskInterface.register(_ATTENTION_NAME, sdpa_mask)

@@ -1,0 +1,137 @@
+"""Figures and tables in one style. Each function shows its result and returns nothing."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from IPython.display import display
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from sklearn.metrics import confusion_matrix
+
+from trainbook import workers
+from trainbook.progress import in_notebook
+
+BLUE, ORANGE, GREY = "#2a6fb0", "#d9741a", "#b9bec4"
+# An opaque white background keeps a figure legible on a dark page.
+_STYLE = {
+    "figure.facecolor": "white",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "font.size": 10,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label may hold a dollar sign
+}
+MOST_CLASSES_DRAWN = 20
+
+
+@contextmanager
+def _figure(description: str, panels: int = 1, size: tuple[float, float] = (9, 3)) -> Iterator[list[Axes]]:
+    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=size, dpi=100, layout="constrained")
+        yield list(figure.subplots(1, panels, squeeze=False)[0])
+        if in_notebook() and workers.is_main():
+            png = io.BytesIO()
+            figure.savefig(png, format="png", metadata={"Software": None})
+            shown = {"image/png": png.getvalue(), "text/plain": description}
+            display(shown, raw=True, metadata={"image/png": {"alt": description}})
+
+
+def table(rows: pd.DataFrame, longest_text: int = 300) -> None:
+    """Show a table whose text stays text: HTML is escaped, and `$` starts no formula."""
+
+    def readable(value: object) -> str:
+        text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
+        return text if len(text) <= longest_text else text[: longest_text - 1] + "…"
+
+    cells = rows.map(readable)
+    has_row_names = not pd.api.types.is_integer_dtype(rows.index)
+    with pd.option_context("display.max_colwidth", None):
+        markup = cells.to_html(index=has_row_names, border=0)
+        text = cells.to_string(index=has_row_names, max_colwidth=80)
+    markup = markup.replace("<td>", '<td style="text-align: left">').replace(
+        "<th>", '<th style="text-align: left">'
+    )
+    if in_notebook():
+        markup = f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
+        display({"text/html": markup, "text/plain": text}, raw=True)
+    elif workers.is_main():
+        print(text)
+
+
+def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, float], real: float) -> None:
+    """The lengths in tokens, and how many tokens each way of batching computes per `real` one."""
+    lengths = np.asarray(lengths)
+    with _figure("Lengths in tokens, and the share of each batching that is padding", 2) as (left, right):
+        longest = max(np.quantile(lengths, 0.99), 1)
+        left.hist(np.minimum(lengths, longest), bins=40, color=BLUE)
+        if cut_at < longest:
+            left.axvline(
+                cut_at, color=ORANGE, label=f"cut at {cut_at} ({np.mean(lengths > cut_at):.0%} of texts)"
+            )
+            left.legend()
+        left.set(title="Length of the training texts", xlabel="tokens (the longest 1% are in the last bar)")
+        left.set(ylabel="texts")
+        ways, padding = list(computed), [tokens / real - 1 for tokens in computed.values()]
+        right.barh(ways, 1, color=BLUE, label="text")
+        bars = right.barh(ways, padding, left=1, color=GREY, label="padding")
+        right.bar_label(bars, [f"{extra / (1 + extra):.0%} padding" for extra in padding], padding=4)
+        right.set(title="Tokens computed per token of text", xlim=(0, (max(padding) + 1) * 1.45))
+        right.invert_yaxis()
+        right.legend(loc="lower right")
+
+
+def training_curves(log: pd.DataFrame) -> None:
+    """The loss, the learning rate and each validation score in a run's log."""
+    if log.empty:
+        return
+    scores = [column for column in log if column.startswith("validation_")]
+    with _figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
+        loss, rate, *others = panels
+        loss.plot(log["step"], log["loss"], color=GREY, linewidth=1, label="as logged")
+        smooth = log["loss"].rolling(max(len(log) // 8, 1), center=True, min_periods=1).mean()
+        loss.plot(log["step"], smooth, color=BLUE, label="smoothed")
+        loss.set(title="Training loss")
+        loss.legend()
+        rate.plot(log["step"], log["learning_rate"], color=BLUE)
+        rate.set(title="Learning rate")
+        rate.yaxis.set_major_formatter("{x:.2g}")
+        for panel, column in zip(others, scores, strict=True):
+            measured = log.dropna(subset=column)
+            panel.plot(measured["step"], measured[column], "o-", color=ORANGE)
+            panel.set(title=column.replace("_", " ").capitalize())
+        for panel in panels:
+            panel.set(xlabel="step", xlim=(0, log["step"].max() * 1.04))
+            panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_names: Sequence[str]) -> None:
+    """A confusion matrix for each set of predictions, coloured by the share of the true class."""
+    support = np.bincount(np.asarray(truth), minlength=len(label_names))
+    drawn = np.sort(np.argsort(-support, kind="stable")[:MOST_CLASSES_DRAWN])
+    names = [name if len(name) <= 18 else name[:17] + "…" for name in (label_names[index] for index in drawn)]
+    side = max(3.6, 0.36 * len(drawn) + 1)
+    size = ((side + 0.4) * len(predictions), side)
+    with _figure("Confusion matrix of " + " and of ".join(predictions), len(predictions), size) as panels:
+        for panel, (title, predicted) in zip(panels, predictions.items(), strict=True):
+            counts = confusion_matrix(truth, predicted, labels=range(len(label_names)))[np.ix_(drawn, drawn)]
+            shares = counts / np.maximum(support[drawn, None], 1)
+            panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+            for (row, column), count in np.ndenumerate(counts):
+                colour = "white" if shares[row, column] > 0.55 else "black"
+                panel.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=9)
+            slanted = sum(map(len, names)) > 36
+            panel.set_xticks(
+                range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center"
+            )
+            panel.set_yticks(range(len(names)), names)
+            rest = f" ({len(drawn)} largest classes)" if len(drawn) < len(label_names) else ""
+            accuracy = np.mean(np.asarray(truth) == np.asarray(predicted))
+            panel.set(title=f"{title}: accuracy {accuracy:.3f}", xlabel=f"predicted{rest}", ylabel="true")

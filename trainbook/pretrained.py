@@ -1,0 +1,83 @@
+"""Load configs, tokenizers and weights by Hub id or from a folder, with errors that say what to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from trainbook.errors import TrainbookError, first_line
+
+
+def load_config(model: str, dropout: float | None = None, **changes: Any) -> PreTrainedConfig:
+    """The model's config with `changes` applied. `dropout` replaces every dropout rate in it."""
+    with _explained(model) as source:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    if dropout is not None:
+        rates = [name for name, value in config.to_dict().items() if _is_dropout_rate(name, value)]
+        changes = dict.fromkeys(rates, dropout) | changes
+    config.update(changes)
+    return config
+
+
+def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
+    """The tokenizer, whose `model_max_length` is what the model's positions can really hold."""
+    config = load_config(model)
+    with _explained(model) as source:
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    # Given a config and no vocabulary, transformers builds a tokenizer that knows no words.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise TrainbookError(f"model {model} has no tokenizer. Save one beside it with save_pretrained.")
+    if tokenizer.pad_token is None:
+        raise TrainbookError(f"model {model} has no padding token. Choose an encoder, such as a BERT.")
+    positions = getattr(config, "max_position_embeddings", None) or 512
+    if config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+        positions -= config.pad_token_id + 1  # these count positions from just after the padding id
+    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+    return tokenizer
+
+
+def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrainedModel:
+    """The weights in fp32, under `config`. A head that is absent or of another size starts at random."""
+    with _explained(model) as source:
+        loaded, report = auto_class.from_pretrained(
+            source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+    new = [*report["missing_keys"], *(name for name, *shapes in report["mismatched_keys"])]
+    lost = sorted(
+        name for name in new if name.startswith(f"{loaded.base_model_prefix}.") and "pooler" not in name
+    )
+    if lost:
+        raise TrainbookError(
+            f"model {model} lacks {len(lost)} of the weights that its config describes, such as {lost[0]}. "
+            "Save it again with save_pretrained, or choose another model."
+        )
+    return loaded
+
+
+def _is_dropout_rate(name: str, value: Any) -> bool:
+    return ("dropout" in name or name.endswith(("drop", "drop_path_rate"))) and type(value) in (int, float)
+
+
+@contextmanager
+def _explained(model: str) -> Iterator[str]:
+    folder = Path(model).expanduser()
+    if not folder.is_dir() and (folder.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1):
+        raise TrainbookError(f"model {model} is not a folder. Give a save_pretrained folder or a Hub id.")
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # a new head is expected, and load_model checks the rest
+    try:
+        yield str(folder) if folder.is_dir() else model
+    except (OSError, ValueError, SafetensorError) as error:
+        fix = (
+            "The folder should hold what save_pretrained writes for the model and its tokenizer."
+            if folder.is_dir()
+            else "Check the id and the connection to the Hub, set HF_TOKEN if it is private, or give a folder."
+        )
+        raise TrainbookError(f"Cannot load model {model}: {first_line(error)}. {fix}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)

@@ -1,0 +1,87 @@
+"""Progress: one live bar in a notebook, and a line now and then in the terminal behind it."""
+
+import html
+import logging
+import os
+import sys
+import time
+import warnings
+from contextlib import suppress
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from trainbook import workers
+
+BAR_SECONDS = 0.5
+LINE_SECONDS = 15.0
+
+
+def in_notebook() -> bool:
+    return hasattr(get_ipython(), "kernel")
+
+
+def say(message: str) -> None:
+    """Print on worker 0, to the notebook and to the terminal that started it."""
+    if workers.is_main():
+        if in_notebook():
+            print(message)
+        _to_terminal(message)
+
+
+def _to_terminal(message: str) -> None:
+    if not in_notebook():
+        print(message, flush=True)
+        return
+    try:
+        terminal = sys.stdout.fileno()  # ipykernel answers with the stream that it replaced
+    except OSError:
+        terminal = 1
+    with suppress(OSError):  # a closed terminal must not end the training
+        os.write(terminal, f"{message}\n".encode())
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """The bar is plain HTML that replaces itself, so a saved notebook holds its last state alone."""
+
+    def __init__(self, title: str, total: int, done: int = 0, keep: bool = True) -> None:
+        self.title, self.total, self.keep = title, total, keep
+        self._first = done
+        self._started = self._last_bar = self._last_line = time.monotonic()
+        self._bar = display({}, raw=True, display_id=True) if workers.is_main() and in_notebook() else None
+
+    def update(self, done: int, note: str = "") -> None:
+        if not workers.is_main():
+            return
+        now, finished = time.monotonic(), done >= self.total
+        elapsed = now - self._started
+        left = elapsed / max(done - self._first, 1) * (self.total - done)
+        timing = f"took {format_duration(elapsed)}" if finished else f"ETA {format_duration(left)}"
+        text = ", ".join(filter(None, [f"{self.title} {done:,}/{self.total:,}", note, timing]))
+        if self._bar and (finished or now - self._last_bar >= BAR_SECONDS):
+            self._last_bar = now
+            markup = f'<progress value="{done}" max="{self.total}"></progress> {html.escape(text)}'
+            shown = {"text/html": markup, "text/plain": text}
+            self._bar.update({} if finished and not self.keep else shown, raw=True)
+        # Lines thin out as a run ages, so that days of training leave a short log.
+        line_is_due = now - self._last_line >= min(max(LINE_SECONDS, elapsed / 20), 600)
+        if line_is_due or (self.keep and (finished or done == self._first + 3)):
+            self._last_line = now
+            _to_terminal(text)
+
+
+def quiet_libraries() -> None:
+    """Turn off the libraries' own bars, which leave a line or a widget for each update."""
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import datasets
+    import transformers
+
+    datasets.disable_progress_bars()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)

@@ -1,0 +1,74 @@
+"""Where `data` points: a bundled sample, a file, a folder of split files, the mirror or the Hub."""
+
+import os
+import re
+from pathlib import Path
+
+import datasets
+import pandas as pd
+
+from trainbook.errors import TrainbookError, first_line, unknown_name
+from trainbook.readers.tables import SUFFIXES, from_arrow, read_table
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+SPLITS = ("train", "validation", "test")
+_SPLIT_ALIASES = {"valid": "validation", "val": "validation", "dev": "validation"}
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FILE_ENDINGS = (*SUFFIXES, ".tsv", ".txt", ".json", ".gz", ".zip", ".xlsx", ".xls")
+
+
+def read_source(data: str) -> dict[str, pd.DataFrame]:
+    """The tables by split. A lone file is the `train` split, and a Hub set may have splits of other names."""
+    path = Path(data).expanduser()
+    if data.startswith("sample:"):
+        name, bundled = data.removeprefix("sample:"), [folder.name for folder in SAMPLES.iterdir()]
+        if name not in bundled:
+            raise unknown_name("sample", name, bundled)
+        return _read_folder(SAMPLES / name)
+    if path.is_dir():
+        return _read_folder(path)
+    if path.exists():
+        return {"train": read_table(path)}
+    if not _HUB_ID.fullmatch(data) or data.lower().endswith(_FILE_ENDINGS):
+        raise TrainbookError(f"data {data} does not exist (looked for {path.absolute()}). Check the path.")
+    return _read_hub(data)
+
+
+def _split_name(name: str) -> str:
+    return _SPLIT_ALIASES.get(name.lower(), name.lower())
+
+
+def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:
+    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in SUFFIXES]
+    files = [path for path in files if not path.name.startswith(".")]
+    splits = [_split_name(path.stem) for path in files]
+    if "train" not in splits or len(set(splits)) < len(splits) or not set(splits) <= set(SPLITS):
+        raise TrainbookError(
+            f"data {folder} should hold one file named train, and at most one each named validation and test "
+            f"({', '.join(SUFFIXES)}). It has: {', '.join(path.name for path in files) or 'none'}."
+        )
+    return {split: read_table(path) for split, path in zip(splits, files, strict=True)}
+
+
+def _read_hub(hub_id: str) -> dict[str, pd.DataFrame]:
+    mirror = os.environ.get("TRAINBOOK_MIRROR")
+    source = str(Path(mirror).expanduser() / hub_id) if mirror else hub_id
+    if mirror and not Path(source).is_dir():
+        raise TrainbookError(
+            f"data {hub_id} is neither a local path nor in the mirror ({source}). "
+            "Copy the data set there, or unset TRAINBOOK_MIRROR to use the Hub."
+        )
+    try:
+        loaded = datasets.load_dataset(source)
+    except Exception as error:  # network, access and layout failures share no base class
+        cause = first_line(error).split(": LocalEntryNotFoundError")[0]
+        raise TrainbookError(
+            f"Cannot load data {hub_id} from {source if mirror else 'the Hub'}: {cause}. Check the id and "
+            "the connection; with no internet, give a file or set TRAINBOOK_MIRROR to a folder with a copy."
+        ) from error
+    tables = {_split_name(str(name)): from_arrow(rows.data.table) for name, rows in loaded.items()}
+    if "train" not in tables:
+        raise TrainbookError(
+            f"data {hub_id} has no train split, only {', '.join(tables)}. Choose other data."
+        )
+    return tables

@@ -1,0 +1,173 @@
+"""One run of a notebook: its settings, its workers, its folder and its results."""
+
+import json
+import platform
+import shutil
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+import trainbook
+from trainbook import run_folder, training_args, workers
+from trainbook.errors import RunFolderError
+from trainbook.files import read_json, write_json, write_whole
+from trainbook.hardware import device_name
+from trainbook.model_card import model_card
+from trainbook.progress import quiet_libraries, say
+from trainbook.run_folder import ANOTHER_FOLDER, RunFolder
+from trainbook.settings import Settings
+
+Metrics = Mapping[str, Any]
+
+
+class Run:
+    """Starting one checks `training_args`, connects the workers and claims `output_dir`."""
+
+    def __init__(self, notebook: str, settings: Settings) -> None:
+        quiet_libraries()
+        self.notebook, self.settings = notebook, settings
+        self.is_main = workers.is_main()
+        self.options = training_args.check(settings.training_args)
+        workers.connect(training_args.uses_cpu(self.options))
+        arguments = training_args.build(self.options)
+        self.device = arguments.device
+        self.precision = "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32"
+        self.steps = 0
+        self.seconds_per_step: float | None = None  # known once this process has trained
+        self._started, self._earlier_seconds = time.monotonic(), 0.0
+        self._data: dict[str, Any] = {}
+        self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
+        where = f"{workers.count()} x " * (workers.count() > 1) + self.device.type
+        say(f"{notebook}, preset {settings.preset}: training on {where} in {self.precision}.")
+
+    @property
+    def model_dir(self) -> str:
+        return str(self.folder.model)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent so far, including what earlier attempts spent up to the checkpoint that was resumed."""
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def count_earlier_time(self, seconds: float) -> None:
+        self._started, self._earlier_seconds = time.monotonic(), seconds
+
+    def record_data(self, source: str, rows: Mapping[str, int], fingerprint: str) -> None:
+        """Note what was read. A folder that holds training on other rows is refused."""
+        self._data = {"source": source, "rows": dict(rows), "fingerprint": fingerprint}
+        if self.is_main and self.settings.output_dir is not None and self.folder.holds_training:
+            self._refuse_other_data()
+
+    def log(self) -> pd.DataFrame:
+        """The lines of `log.jsonl`."""
+        text = workers.on_main(lambda: self.folder.log.read_text(encoding="utf-8"))
+        lines = [json.loads(line) for line in text.splitlines()]
+        return pd.DataFrame(lines) if lines else pd.DataFrame(columns=["step", "loss", "learning_rate"])
+
+    def finish(
+        self,
+        model: PreTrainedModel,
+        processor: PreTrainedTokenizerBase,
+        metrics: Metrics,
+        baseline: Metrics,
+        predictions: dict[str, Any] | None = None,
+        **extra_results: Any,
+    ) -> None:
+        """Write `model/`, `predictions.json` and, last, `results.json`. The first metric is the headline."""
+        if self.is_main:
+            results = self._results() | {
+                "metrics": dict(metrics),
+                "baseline": dict(baseline),
+                **extra_results,
+            }
+            if not self.folder.is_finished:
+                self._save_model(model, processor)
+            write_whole(self.folder.model / "README.md", model_card(results))
+            if predictions is not None:
+                write_json(self.folder.path / "predictions.json", predictions)
+            write_json(self.folder.results, results)
+            run_folder.release()
+            print(f"Saved the model and results in {self.folder.path}")
+
+    def bind(self, recipe: Mapping[str, Any], difference: str | None) -> Path:
+        """Tie the folder to the training that is about to start. For `train`, on worker 0.
+
+        `difference` says how the recipe differs from the one that the folder recorded, if it does.
+        """
+        self.folder.claim()
+        if self.folder.holds_training and self.settings.output_dir is None:
+            # The reader ran the cell again. Only an unfinished, unchanged training continues.
+            if difference or self.folder.is_finished or self._data_differs():
+                self.folder = RunFolder(self._claim_folder(None))
+                self._started, self._earlier_seconds = time.monotonic(), 0.0
+        elif self.folder.holds_training:
+            self._refuse_other_data()
+            if difference:
+                raise RunFolderError(f"{self.folder.path} holds a run with {difference}. {ANOTHER_FOLDER}")
+        if not self.folder.holds_training:
+            self.folder.remember(
+                notebook=self.notebook, settings=self._binding_settings(), data=self._data, recipe=recipe
+            )
+        return self.folder.path
+
+    def _claim_folder(self, output_dir: str | None) -> Path:
+        folder = RunFolder.create(self.notebook) if output_dir is None else RunFolder(output_dir)
+        folder.claim()
+        if output_dir is None:
+            say(f"New run folder. To resume it after a stop, run again with: -p output_dir {folder.path}")
+        elif folder.holds_training:
+            try:
+                folder.refuse_other_settings(self.notebook, self._binding_settings())
+            except RunFolderError:
+                run_folder.release()
+                raise
+        return folder.path
+
+    def _binding_settings(self) -> dict[str, Any]:
+        settings = self.settings.model_dump(mode="json", exclude=set(self.settings.FREE_ON_RESUME))
+        options = training_args.affecting_result(self.options)
+        return settings | {f"training_args.{name}": value for name, value in options.items()}
+
+    def _data_differs(self) -> bool:
+        return self.folder.recorded()["data"].get("fingerprint") != self._data.get("fingerprint")
+
+    def _refuse_other_data(self) -> None:
+        if self._data_differs():
+            before = self.folder.recorded()["data"].get("source")
+            raise RunFolderError(
+                f"{self.folder.path} holds a run on other data: the rows of {self._data.get('source')} "
+                f"are not those that it read from {before}. {ANOTHER_FOLDER}"
+            )
+
+    def _results(self) -> dict[str, Any]:
+        if self.folder.is_finished:
+            return read_json(self.folder.results)  # the workers, time and versions that did the training
+        libraries = {name: version(name) for name in ("torch", "transformers", "datasets", "accelerate")}
+        return {
+            "notebook": self.notebook,
+            "settings": self.settings.model_dump(mode="json") | {"training_args": self.options},
+            "data": self._data,
+            "workers": workers.count(),
+            "device": {"type": self.device.type, "name": device_name(self.device)},
+            "precision": self.precision,
+            "steps": self.steps,
+            "seconds": round(self.seconds, 1),
+            "versions": {
+                "python": platform.python_version(),
+                "trainbook": trainbook.__version__,
+                **libraries,
+            },
+        }
+
+    def _save_model(self, model: PreTrainedModel, processor: PreTrainedTokenizerBase) -> None:
+        draft = self.folder.path / ".model.partial"
+        shutil.rmtree(draft, ignore_errors=True)
+        model.save_pretrained(draft)
+        processor.save_pretrained(draft)
+        shutil.rmtree(self.folder.model, ignore_errors=True)  # left by a kill just before results.json
+        draft.rename(self.folder.model)

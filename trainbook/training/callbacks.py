@@ -1,0 +1,191 @@
+"""What happens between steps. `train` installs these in the order in which they stand here."""
+
+import json
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from trainbook import workers
+from trainbook.errors import TrainbookError
+from trainbook.files import read_json, write_whole
+from trainbook.progress import Progress
+from trainbook.run import Run
+from trainbook.training import checkpoints
+from trainbook.training.trainer import SharedBatchTrainer
+
+Validate = Callable[[Any], Mapping[str, float]]
+BEST_WEIGHTS = "best.safetensors"
+
+
+class SeedEachStep(TrainerCallback):
+    """Dropout depends on (seed, step, worker) and on nothing that ran before."""
+
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
+    ) -> None:
+        entropy = np.random.SeedSequence([args.seed, state.global_step, workers.rank()])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+
+
+class StopTogether(TrainerCallback):
+    """All workers stop at the same step: after a signal to any of them, or on a loss that is not finite."""
+
+    def __init__(self, trainer: SharedBatchTrainer) -> None:
+        self.trainer = trainer
+        self.signalled = False
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
+        before = {number: signal.signal(number, self._note_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+        if self.signalled and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signalled = True
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        diverged, signalled = workers.add_up(not self.trainer.loss_is_finite, self.signalled)
+        if diverged:
+            raise _diverged("The loss is", state.global_step)
+        if signalled:
+            self.signalled = control.should_save = control.should_training_stop = True
+
+
+class KeepBest(TrainerCallback):
+    """Validate after each epoch and after the last step, and hold the weights that scored highest."""
+
+    def __init__(self, trainer: SharedBatchTrainer, validate: Validate) -> None:
+        self.trainer, self.validate = trainer, validate
+        self.best: dict[str, Any] | None = None
+        self.weights: dict[str, Tensor] = {}
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        step = state.global_step
+        if step % self.trainer.batches.steps_per_epoch and step < state.max_steps:
+            return
+        scores = {name: float(score) for name, score in self.validate(kwargs["model"]).items()}
+        self.trainer.extra_logs = {f"validation_{name}": score for name, score in scores.items()}
+        control.should_log = True
+        name, score = next(iter(scores.items()))
+        if self.best is None or score >= self.best["score"]:
+            self.best = {"step": step, "metric": name, "score": score}
+            self.weights = _copy_weights(kwargs["model"])
+
+    def save(self, checkpoint: Path) -> None:
+        if self.best and self.best["step"] != checkpoints.step_of(checkpoint):
+            save_file(self.weights, checkpoint / BEST_WEIGHTS)
+
+    def restore(self, checkpoint: Path, model: nn.Module) -> None:
+        """Call it once `model` has the checkpoint's weights, which are the best if no others were saved."""
+        self.best = read_json(checkpoint / checkpoints.MANIFEST)["best"]
+        if self.best and self.best["step"] == checkpoints.step_of(checkpoint):
+            self.weights = _copy_weights(model)
+        elif self.best:
+            # Copied out of the mapped file, which rotation will delete.
+            self.weights = {
+                name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()
+            }
+
+
+class SaveWhole(TrainerCallback):
+    """Seal each checkpoint that Trainer writes, and only then delete the oldest."""
+
+    def __init__(self, run: Run, keep: int | None, best: KeepBest, resumed_from: Path | None) -> None:
+        self.run, self.keep, self.best, self.resumed_from = run, keep, best, resumed_from
+        self.unsealed: Path | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.resumed_from:
+            self.best.restore(self.resumed_from, kwargs["model"])
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        step = state.global_step
+        if control.should_save or step % self.run.settings.save_steps == 0 or step == state.max_steps:
+            # A finite loss can still have had a gradient that ruined the weights.
+            if not torch.nn.utils.get_total_norm(kwargs["model"].parameters(), float("inf")).isfinite():
+                raise _diverged("The weights are", step)
+            control.should_save = control.should_log = True
+            self.unsealed = checkpoints.path_for(self.run.folder.path, step)
+
+    def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        workers.add_up(0)  # wait until every worker has written its files
+        checkpoint = checkpoints.path_for(self.run.folder.path, state.global_step)
+        if workers.is_main():
+            self.best.save(checkpoint)
+            checkpoints.seal(checkpoint, best=self.best.best, seconds=self.run.seconds)
+        self.unsealed = None
+        if workers.is_main() and self.keep:
+            for old in checkpoints.list_all(self.run.folder.path)[: -self.keep]:
+                checkpoints.remove(old)
+
+
+class LogSteps(TrainerCallback):
+    """`log.jsonl` and the progress bar."""
+
+    def __init__(self, path: Path, every: int) -> None:
+        self.path, self.every = path, every
+        self.note = ""
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if workers.is_main():
+            rewind_log(self.path, state.global_step)
+        self.progress = Progress("step", state.max_steps, done=state.global_step)
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        control.should_log |= state.global_step % self.every == 0
+        if not control.should_log:
+            self.progress.update(state.global_step, self.note)
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
+        if "loss" not in logs or not workers.is_main():  # Trainer's closing summary has no loss
+            return
+        # Under fp16 a skipped step has an infinite gradient norm, which JSON cannot hold.
+        line = {"step": state.global_step} | {
+            name: value for name, value in logs.items() if np.isfinite(value)
+        }
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+        self.note = f"loss {logs['loss']:.3f}"
+        self.progress.update(state.global_step, self.note)
+
+
+def rewind_log(path: Path, step: int) -> None:
+    """Drop the lines after `step`, which are about to be written again, and a last line cut short."""
+    lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
+    write_whole(
+        path, "".join(line for line in lines if line.endswith("}\n") and json.loads(line)["step"] <= step)
+    )
+
+
+def _copy_weights(model: nn.Module) -> dict[str, Tensor]:
+    def whole(weight: Any) -> Tensor:
+        return weight.full_tensor() if hasattr(weight, "full_tensor") else weight  # FSDP holds shards
+
+    return {
+        name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()
+    }
+
+
+def _diverged(subject: str, step: int) -> TrainbookError:
+    return TrainbookError(
+        f"{subject} NaN or infinite at step {step}. Earlier checkpoints are untouched. "
+        "Start a new run with a lower learning_rate, or check the loss function."
+    )

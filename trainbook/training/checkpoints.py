@@ -1,0 +1,67 @@
+"""Checkpoints count only once they are whole: a manifest, written last, lists each file's checksum."""
+
+import hashlib
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from trainbook.files import read_json, write_json
+
+MANIFEST = "manifest.json"
+
+
+def path_for(run_dir: Path, step: int) -> Path:
+    return run_dir / f"checkpoint-{step}"
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def list_all(run_dir: Path) -> list[Path]:
+    """Oldest first, whole or not."""
+    return sorted(
+        (path for path in run_dir.iterdir() if re.fullmatch(r"checkpoint-\d+", path.name)), key=step_of
+    )
+
+
+def seal(checkpoint: Path, **facts: Any) -> None:
+    """Flush the files to disk, then vouch for them."""
+    checksums = {}
+    for path in sorted(filter(Path.is_file, checkpoint.rglob("*"))):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        checksums[path.relative_to(checkpoint).as_posix()] = _checksum(path)
+    write_json(checkpoint / MANIFEST, {**facts, "files": checksums})
+
+
+def is_whole(checkpoint: Path) -> bool:
+    try:
+        listed = read_json(checkpoint / MANIFEST)["files"]
+        return all(_checksum(checkpoint / name) == checksum for name, checksum in listed.items())
+    except (FileNotFoundError, ValueError, KeyError):
+        return False
+
+
+def newest_whole(run_dir: Path) -> tuple[Path | None, list[Path]]:
+    """The checkpoint to resume from, and the broken ones after it."""
+    broken: list[Path] = []
+    for checkpoint in reversed(list_all(run_dir)):
+        if is_whole(checkpoint):
+            return checkpoint, broken
+        broken.append(checkpoint)
+    return None, broken
+
+
+def remove(checkpoint: Path) -> None:
+    (checkpoint / MANIFEST).unlink(missing_ok=True)  # first, so that a kill here leaves nothing trusted
+    shutil.rmtree(checkpoint, ignore_errors=True)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,88 @@
+"""A signature of what the notebook's cells define, so that an edited notebook never inherits old weights."""
+
+import ast
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import xxhash
+from torch import nn
+
+from trainbook.batches import Batches
+from trainbook.training.trainer import SummedLoss
+
+PROBE_ROWS = 8
+# Far above what rounding moves between machines, and far below what an edit does.
+PROBE_TOLERANCE = 1e-3
+_PARTS = {
+    "model": "another model",
+    "loss": "another loss function",
+    "schedule": "another schedule or number of steps",
+}
+
+
+def describe(
+    model: nn.Module,
+    batches: Batches,
+    summed_loss: SummedLoss,
+    learning_rate_of: Callable[[str], float],
+    schedule: Mapping[str, Any],
+) -> dict[str, Any]:
+    parameters = dict(model.named_parameters())
+    layout = [(name, tuple(weight.shape), weight.requires_grad) for name, weight in parameters.items()]
+    dropouts = [module.p for module in model.modules() if isinstance(module, nn.Dropout)]
+    return {
+        "model": _digest((layout, dropouts)),
+        "loss": _digest(_code_of(summed_loss)),
+        "schedule": _digest((sorted(schedule.items()), [learning_rate_of(name) for name in parameters])),
+        "probe": _probe(model, batches, summed_loss),
+    }
+
+
+def difference(before: Mapping[str, Any] | None, now: Mapping[str, Any]) -> str | None:
+    """What changed, in words, or `None`."""
+    if before is None:
+        return None
+    for part, words in _PARTS.items():
+        if before[part] != now[part]:
+            return words
+    pairs = zip(before["probe"], now["probe"], strict=True)
+    if not all(
+        old == new or math.isclose(float(old), float(new), rel_tol=PROBE_TOLERANCE) for old, new in pairs
+    ):
+        return "another model, loss or preprocessing: its first rows gave a different loss"
+    return None
+
+
+def _probe(model: nn.Module, batches: Batches, summed_loss: SummedLoss) -> list[str]:
+    """The untrained model's loss and gradient norm on the first rows. It sees an edit in any cell."""
+    model.eval()
+    total = 0.0
+    for row in batches.indices(0)[:PROBE_ROWS, None]:
+        loss = summed_loss(model, batches.load(row))
+        loss.backward()
+        total += loss.item()
+    norm = torch.nn.utils.get_total_norm(
+        [weight.grad for weight in model.parameters() if weight.grad is not None]
+    )
+    model.zero_grad()
+    return [f"{total:.6g}", f"{norm.item():.6g}"]  # as text, since JSON has no NaN
+
+
+def _code_of(function: Callable[..., Any]) -> str:
+    """The function's body without its comments, docstring or layout."""
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return ""
+    if isinstance(definition, ast.FunctionDef):
+        body = definition.body[1:] if ast.get_docstring(definition) else definition.body
+        return "\n".join(map(ast.unparse, body))
+    return ast.unparse(definition)
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(value).encode())

@@ -1,0 +1,126 @@
+"""The `Trainer` subclass: it shares out each global batch, and divides the loss by the global count."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from transformers import PreTrainedModel, PrinterCallback, Trainer
+
+from trainbook import workers
+from trainbook.batches import Batch, Batches
+
+SummedLoss = Callable[[Any, Batch], Tensor]
+IGNORED_LABEL = -100
+
+
+class Shares(Dataset[dict[str, Any]]):
+    """One worker's micro-batches over the whole run. Any of them is reached without those before it."""
+
+    def __init__(self, batches: Batches, steps: int, accumulation: int, rank: int, world_size: int) -> None:
+        self.batches, self.steps, self.accumulation = batches, steps, accumulation
+        self.rank, self.world_size = rank, world_size
+
+    def __len__(self) -> int:
+        return self.steps * self.accumulation
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        step, part = divmod(index, self.accumulation)
+        everyone = self.batches.indices(step)
+        mine = everyone[part * self.world_size + self.rank :: self.accumulation * self.world_size]
+        # A worker with no example must still join the gradient exchange, so it runs one at zero weight.
+        batch = self.batches.load(mine if len(mine) else everyone[:1])
+        targets = int((batch["labels"] != IGNORED_LABEL).sum()) if len(mine) else 0
+        return {"batch": batch, "targets": targets, "weight": float(len(mine) > 0)}
+
+
+class SharedBatchTrainer(Trainer):
+    """To `Trainer` the whole run is one epoch; `Batches` keeps the real ones."""
+
+    loss_is_scaled_for_ga = True
+
+    def __init__(
+        self,
+        batches: Batches,
+        summed_loss: SummedLoss,
+        learning_rate_of: Callable[[str], float],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.remove_callback(PrinterCallback)
+        self.batches, self.summed_loss, self.learning_rate_of = batches, summed_loss, learning_rate_of
+        self.loss_is_finite = torch.ones((), dtype=torch.bool, device=self.args.device)
+        self.extra_logs: dict[str, float] = {}
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        return self.get_resumed_dataloader(None, 0)
+
+    def get_resumed_dataloader(self, dataloader: DataLoader[Any] | None, num_batches: int) -> DataLoader[Any]:
+        args = self.args
+        shares = Shares(
+            self.batches, args.max_steps, args.gradient_accumulation_steps, workers.rank(), workers.count()
+        )
+        return DataLoader(
+            shares,
+            sampler=range(num_batches, len(shares)),
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=args.dataloader_num_workers,
+            generator=torch.Generator(),  # or starting the loader would draw from dropout's generator
+        )
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
+    ) -> tuple[list[Any], int]:
+        shares = list(islice(epoch_iterator, num_batches))
+        (targets,) = workers.add_up(sum(share["targets"] for share in shares))
+        return shares, max(int(targets), 1)
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = 1,
+    ) -> Tensor:
+        # The workers' gradients are averaged, and their sum is wanted.
+        scale = inputs["weight"] * workers.count() / num_items_in_batch
+        loss = self.summed_loss(model, inputs["batch"]) * scale
+        self.loss_is_finite &= loss.detach().isfinite()
+        return loss
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        model = model or self.model
+        assert model is not None
+        decayed = set(self.get_decay_parameter_names(model))
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                decay = self.args.weight_decay if name in decayed else 0.0
+                groups.setdefault((self.learning_rate_of(name), decay), []).append(parameter)
+        optimizer_class, options = self.get_optimizer_cls_and_kwargs(self.args, model)  # type: ignore[arg-type]
+        grouped = [
+            {"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()
+        ]
+        self.optimizer_cls_and_kwargs = (optimizer_class, {"params": grouped, **options})
+        return super().create_optimizer(model)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled or not isinstance(self.model, PreTrainedModel):
+            super().save_model(output_dir, _internal_call)
+        elif self.args.should_save:
+            # By default the weights go back to the names that they were published under, such as
+            # bert-base-cased's LayerNorm.gamma. Trainer's resume does not know those names, and skips them.
+            self.model.save_pretrained(output_dir or str(self.args.output_dir), save_original_format=False)
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        self.state.epoch = self.state.global_step / self.batches.steps_per_epoch
+        extra, self.extra_logs = self.extra_logs, {}
+        super().log(logs | extra, start_time)
+        self.state.log_history.clear()  # log.jsonl has it; here it would make each checkpoint larger
+
+
+def _unchanged(share: Any) -> Any:
+    return share
