@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from datasets import Dataset
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Row = dict[str, Any]
 Batch = dict[str, Any]
@@ -29,7 +29,7 @@ class Batches:
         collate: Collate,
         batch_size: int,
         seed: int,
-        group_by_length: Sequence[int] | None = None,
+        group_by_length: ArrayLike | None = None,
     ) -> None:
         self.rows, self.collate, self.batch_size, self.seed = rows, collate, batch_size, seed
         self.steps_per_epoch = math.ceil(len(rows) / batch_size)

@@ -135,9 +135,7 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise TrainbookError(
-            f"Cannot read the parameter file {path}: {error.strerror}. Check the path."
-        ) from None
+        raise TrainbookError(f"Cannot read the parameter file {path}: {error.strerror}. Check the path.") from None
     parameters = _parse_structure(content, str(path))
     if not isinstance(parameters, dict | None):
         raise TrainbookError(f"{path} should map parameter names to values, as in `batch_size: 32`.")

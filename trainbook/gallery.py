@@ -40,9 +40,7 @@ def read(path: Path) -> NotebookNode:
     try:
         return jupytext.read(path)
     except Exception as error:  # each format's parser has its own errors
-        raise TrainbookError(
-            f"{path} is not a notebook that Jupyter can open: {first_line(error)}."
-        ) from error
+        raise TrainbookError(f"{path} is not a notebook that Jupyter can open: {first_line(error)}.") from error
 
 
 def title(notebook: NotebookNode) -> str:
@@ -90,9 +88,7 @@ def copy(name: str, destination: Path) -> Path:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
     except OSError as error:
-        raise TrainbookError(
-            f"Cannot copy to {destination}: {error.strerror}. Choose another folder."
-        ) from None
+        raise TrainbookError(f"Cannot copy to {destination}: {error.strerror}. Choose another folder.") from None
     return targets[source]
 
 

@@ -16,9 +16,7 @@ from trainbook.errors import TrainbookError, first_line
 
 class _ClassMetric(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
-        features = datasets.Features(
-            {name: datasets.Value("int64") for name in ("predictions", "references")}
-        )
+        features = datasets.Features({name: datasets.Value("int64") for name in ("predictions", "references")})
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=features)
 
 

@@ -73,9 +73,7 @@ def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, 
         longest = max(np.quantile(lengths, 0.99), 1)
         left.hist(np.minimum(lengths, longest), bins=40, color=BLUE)
         if cut_at < longest:
-            left.axvline(
-                cut_at, color=ORANGE, label=f"cut at {cut_at} ({np.mean(lengths > cut_at):.0%} of texts)"
-            )
+            left.axvline(cut_at, color=ORANGE, label=f"cut at {cut_at} ({np.mean(lengths > cut_at):.0%} of texts)")
             left.legend()
         left.set(title="Length of the training texts", xlabel="tokens (the longest 1% are in the last bar)")
         left.set(ylabel="texts")
@@ -128,9 +126,7 @@ def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_name
                 colour = "white" if shares[row, column] > 0.55 else "black"
                 panel.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=9)
             slanted = sum(map(len, names)) > 36
-            panel.set_xticks(
-                range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center"
-            )
+            panel.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
             panel.set_yticks(range(len(names)), names)
             rest = f" ({len(drawn)} largest classes)" if len(drawn) < len(label_names) else ""
             accuracy = np.mean(np.asarray(truth) == np.asarray(predicted))

@@ -45,12 +45,16 @@ def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrai
     """The weights in fp32, under `config`. A head that is absent or of another size starts at random."""
     with _explained(model) as source:
         loaded, report = auto_class.from_pretrained(
-            source, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True
+            source,
+            config=config,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            # Or the first step on a GPU downloads compiled kernels from the Hub, and fails without it.
+            use_kernels=False,
         )
     new = [*report["missing_keys"], *(name for name, *shapes in report["mismatched_keys"])]
-    lost = sorted(
-        name for name in new if name.startswith(f"{loaded.base_model_prefix}.") and "pooler" not in name
-    )
+    lost = sorted(name for name in new if name.startswith(f"{loaded.base_model_prefix}.") and "pooler" not in name)
     if lost:
         raise TrainbookError(
             f"model {model} lacks {len(lost)} of the weights that its config describes, such as {lost[0]}. "

@@ -5,9 +5,10 @@ import logging
 import os
 import sys
 import time
-import warnings
 from contextlib import suppress
 
+import datasets
+import transformers
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
@@ -78,10 +79,6 @@ class Progress:
 
 def quiet_libraries() -> None:
     """Turn off the libraries' own bars, which leave a line or a widget for each update."""
-    warnings.filterwarnings("ignore", "IProgress not found")
-    import datasets
-    import transformers
-
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)

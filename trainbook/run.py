@@ -169,5 +169,7 @@ class Run:
         shutil.rmtree(draft, ignore_errors=True)
         model.save_pretrained(draft)
         processor.save_pretrained(draft)
+        for weights in draft.glob("*.safetensors"):  # written for their owner alone, whatever the umask
+            shutil.copymode(draft / "config.json", weights)
         shutil.rmtree(self.folder.model, ignore_errors=True)  # left by a kill just before results.json
         draft.rename(self.folder.model)

@@ -50,7 +50,9 @@ class _OneDeviceArguments(TrainingArguments):
 
 def check(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options with their intended types, such as a float for YAML's string `1e-4`."""
-    types = {field.name: field.type for field in dataclasses.fields(TrainingArguments) if field.init}
+    types: dict[str, Any] = {
+        field.name: field.type for field in dataclasses.fields(TrainingArguments) if field.init
+    }
     options = dict(given)
     for name, value in given.items():
         if name not in types:
@@ -63,13 +65,9 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
                 options[name] = TypeAdapter(types[name]).validate_python(value)
             options[name] = json.loads(json.dumps(options[name]))  # as it reads back from run.json
         except ValidationError as error:
-            raise TrainbookError(
-                f"training_args {name} cannot be {value!r}: {expected_instead(error)}."
-            ) from None
+            raise TrainbookError(f"training_args {name} cannot be {value!r}: {expected_instead(error)}.") from None
         except TypeError:
-            raise TrainbookError(
-                f"training_args {name} must be plain text, numbers, lists or dicts."
-            ) from None
+            raise TrainbookError(f"training_args {name} must be plain text, numbers, lists or dicts.") from None
         count = options[name]
         if name in _COUNTS and count is not None and (count < 1 or count != int(count)):
             raise TrainbookError(f"training_args {name} cannot be {value!r}: use a whole number from 1 up.")
@@ -88,7 +86,7 @@ def uses_cpu(options: Mapping[str, Any]) -> bool:
 def build(options: Mapping[str, Any]) -> TrainingArguments:
     """Setting `bf16` or `fp16` at all turns the automatic choice off, so `{"bf16": false}` is fp32."""
     use_cpu = uses_cpu(options)
-    arguments = {"use_cpu": use_cpu, "report_to": "none", "disable_tqdm": True}
+    arguments: dict[str, Any] = {"use_cpu": use_cpu, "report_to": "none", "disable_tqdm": True}
     if "bf16" not in options and "fp16" not in options:
         accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
         precision = fastest_precision(accelerator or torch.device("cpu"))

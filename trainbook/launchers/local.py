@@ -52,9 +52,7 @@ class Layout:
                 raise TrainbookError(f"PET_NNODES is {nodes}, so {name} must be set too.")
         node_rank = _count_from_environment("PET_NODE_RANK", 0)
         if node_rank >= nodes:
-            raise TrainbookError(
-                f"PET_NODE_RANK is {node_rank}, but {nodes} nodes count from 0 to {nodes - 1}."
-            )
+            raise TrainbookError(f"PET_NODE_RANK is {node_rank}, but {nodes} nodes count from 0 to {nodes - 1}.")
         return cls(workers, nodes, node_rank)
 
     @property
@@ -218,6 +216,4 @@ def _keep_report(executed: Path, folder: RunFolder | None) -> Path | None:
     if folder:
         with suppress(RunFolderError, OSError), folder.claimed():
             return Path(shutil.copyfile(executed, folder.report))
-    return Path(
-        shutil.copyfile(executed, Path(tempfile.mkdtemp(prefix="trainbook-report-")) / "report.ipynb")
-    )
+    return Path(shutil.copyfile(executed, Path(tempfile.mkdtemp(prefix="trainbook-report-")) / "report.ipynb"))

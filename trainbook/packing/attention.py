@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from trainbook.packing.dropout import dropout_mask
+
 # cuDNN's kernel is left out: it builds a plan for each new shape, and here most batches are a new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -48,8 +50,8 @@ def attend_per_segment(
     query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
 ) -> Tensor:
     """One call per example. No arithmetic is wasted and each call fits the cache, which suits a CPU."""
-    pieces = zip(*(_by_token(part).split(segments.lengths) for part in (query, key, value)), strict=True)
-    outputs = [_attend_alone(*(part.transpose(0, 1) for part in piece), dropout, scale) for piece in pieces]
+    pieces = (part.squeeze(0).split(segments.lengths, dim=1) for part in (query, key, value))
+    outputs = [_attend_alone(q, k, v, dropout, scale) for q, k, v in zip(*pieces, strict=True)]
     return torch.cat([output.transpose(0, 1) for output in outputs])[None]
 
 
@@ -60,7 +62,7 @@ def attend_batched(
     examples, longest = len(segments.lengths), max(segments.lengths)
 
     def to_grid(part: Tensor) -> Tensor:
-        tokens = _by_token(part)
+        tokens = part.squeeze(0).transpose(0, 1)
         grid = tokens.new_zeros(examples * longest, *tokens.shape[1:])
         return grid.index_copy_(0, segments.grid_slots, tokens).unflatten(0, (examples, -1)).transpose(1, 2)
 
@@ -71,25 +73,10 @@ def attend_batched(
     return output.transpose(1, 2).flatten(0, 1).index_select(0, segments.grid_slots)[None]
 
 
-def _by_token(part: Tensor) -> Tensor:
-    return part.squeeze(0).transpose(0, 1)
-
-
 def _attend_alone(query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float) -> Tensor:
     if dropout == 0:
         return scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
-    # On a CPU, SDPA with dropout has no fused kernel and spends most of its time drawing random numbers.
+    # With dropout, SDPA has no fused kernel on a CPU, and spelling it out lets the mask be the cheap one.
     weights = ((query * scale) @ key.transpose(1, 2)).softmax(-1)
     keep, share_kept = dropout_mask(weights, dropout)
     return (weights * keep) @ value / share_kept
-
-
-def dropout_mask(like: Tensor, rate: float) -> tuple[Tensor, float]:
-    """Ones and zeros, and the chance of a one. Each 64-bit draw decides four elements, at 16 bits each."""
-    levels = 2**16
-    dropped = min(round(rate * levels), levels - 1)
-    draws = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device).random_(
-        -(2**63), None
-    )
-    keep = draws.view(torch.int16)[: like.numel()].view(like.shape).ge_(dropped - levels // 2)
-    return keep.to(like.dtype), 1 - dropped / levels

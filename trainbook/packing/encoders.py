@@ -15,6 +15,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from trainbook.packing.attention import Segments, attend_batched, attend_per_segment
+from trainbook.packing.dropout import use_cheap_dropout
 
 Form = Literal["per_segment", "batched"]
 _FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
@@ -49,7 +50,8 @@ def accept_packed(classifier: PreTrainedModel, form: Form | None = None) -> None
     layers, after_mixing = _FAMILIES[classifier.config.model_type]
     classifier.set_attn_implementation(_ATTENTION_NAME)
     classifier.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
-    last_layer = classifier.base_model.get_submodule(layers)[-1]
+    use_cheap_dropout(classifier)
+    *_, last_layer = classifier.base_model.get_submodule(layers).children()
     first_tokens = _FirstTokensOnly()
     last_layer.register_forward_pre_hook(first_tokens.note_segments, with_kwargs=True)
     last_layer.get_submodule(after_mixing).register_forward_pre_hook(first_tokens.select)

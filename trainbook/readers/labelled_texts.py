@@ -61,9 +61,7 @@ def read_labelled_texts(
         raise TrainbookError(f"max_train_examples of {max_train_examples} leaves one class. Raise it.")
     counts = {name: len(splits[name]) for name in SPLITS}
     counts |= {"unused": rows_read - skipped - sum(counts.values()), "skipped": skipped}
-    say(
-        f"Read {rows_read:,} rows: texts from {columns[0]!r}, {len(label_names)} classes from {columns[1]!r}."
-    )
+    say(f"Read {rows_read:,} rows: texts from {columns[0]!r}, {len(label_names)} classes from {columns[1]!r}.")
     say("Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
     if skipped:
         say("The skipped rows have no text or no label.")
@@ -100,9 +98,7 @@ def _choose_columns(data: str, table: pd.DataFrame, text: str | None, label: str
 def _usable_rows(data: str, split: str, table: pd.DataFrame, text: str, label: str) -> pd.DataFrame:
     for column in (text, label):
         if column not in table.columns:
-            raise TrainbookError(
-                f"The {split} split of {data} has no column {column!r}. Name it as train does."
-            )
+            raise TrainbookError(f"The {split} split of {data} has no column {column!r}. Name it as train does.")
         is_plain = table[column].map(pd.api.types.is_scalar).to_numpy(dtype=bool, na_value=True)
         if not is_plain.all():
             raise TrainbookError(
@@ -183,9 +179,7 @@ def _memory_mapped(splits: dict[str, pd.DataFrame], fingerprint: str) -> dataset
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                rows = {
-                    name: datasets.Dataset.from_pandas(splits[name], preserve_index=False) for name in SPLITS
-                }
+                rows = {name: datasets.Dataset.from_pandas(splits[name], preserve_index=False) for name in SPLITS}
                 datasets.DatasetDict(rows).save_to_disk(Path(scratch) / "rows")
                 (Path(scratch) / "rows").rename(folder)
     except OSError as error:

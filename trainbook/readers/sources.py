@@ -68,7 +68,5 @@ def _read_hub(hub_id: str) -> dict[str, pd.DataFrame]:
         ) from error
     tables = {_split_name(str(name)): from_arrow(rows.data.table) for name, rows in loaded.items()}
     if "train" not in tables:
-        raise TrainbookError(
-            f"data {hub_id} has no train split, only {', '.join(tables)}. Choose other data."
-        )
+        raise TrainbookError(f"data {hub_id} has no train split, only {', '.join(tables)}. Choose other data.")
     return tables

@@ -29,9 +29,7 @@ def read_table(path: Path) -> pd.DataFrame:
     except UnicodeDecodeError:
         raise TrainbookError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
     except (OSError, pa.ArrowException) as error:
-        raise TrainbookError(
-            f"Cannot read {path}: {first_line(error)}. Check it, or export it again."
-        ) from error
+        raise TrainbookError(f"Cannot read {path}: {first_line(error)}. Check it, or export it again.") from error
     if table.empty:
         raise TrainbookError(f"{path} has no rows. It needs named columns, and a row for each example.")
     return table
@@ -76,7 +74,5 @@ def _json_lines(path: Path) -> Iterator[dict[str, Any]]:
             except json.JSONDecodeError:
                 row = None
             if not isinstance(row, dict):
-                raise TrainbookError(
-                    f"{path}, line {number}: not a JSON object. Write one whole object a line."
-                )
+                raise TrainbookError(f"{path}, line {number}: not a JSON object. Write one whole object a line.")
             yield row

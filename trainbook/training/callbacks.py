@@ -30,9 +30,7 @@ BEST_WEIGHTS = "best.safetensors"
 class SeedEachStep(TrainerCallback):
     """Dropout depends on (seed, step, worker) and on nothing that ran before."""
 
-    def on_step_begin(
-        self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
-    ) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         entropy = np.random.SeedSequence([args.seed, state.global_step, workers.rank()])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
 
@@ -99,9 +97,7 @@ class KeepBest(TrainerCallback):
             self.weights = _copy_weights(model)
         elif self.best:
             # Copied out of the mapped file, which rotation will delete.
-            self.weights = {
-                name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()
-            }
+            self.weights = {name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()}
 
 
 class SaveWhole(TrainerCallback):
@@ -158,9 +154,7 @@ class LogSteps(TrainerCallback):
         if "loss" not in logs or not workers.is_main():  # Trainer's closing summary has no loss
             return
         # Under fp16 a skipped step has an infinite gradient norm, which JSON cannot hold.
-        line = {"step": state.global_step} | {
-            name: value for name, value in logs.items() if np.isfinite(value)
-        }
+        line = {"step": state.global_step} | {name: value for name, value in logs.items() if np.isfinite(value)}
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
         self.note = f"loss {logs['loss']:.3f}"
@@ -170,18 +164,16 @@ class LogSteps(TrainerCallback):
 def rewind_log(path: Path, step: int) -> None:
     """Drop the lines after `step`, which are about to be written again, and a last line cut short."""
     lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-    write_whole(
-        path, "".join(line for line in lines if line.endswith("}\n") and json.loads(line)["step"] <= step)
-    )
+    while lines and not (lines[-1].endswith("}\n") and json.loads(lines[-1])["step"] <= step):
+        lines.pop()
+    write_whole(path, "".join(lines))
 
 
 def _copy_weights(model: nn.Module) -> dict[str, Tensor]:
     def whole(weight: Any) -> Tensor:
         return weight.full_tensor() if hasattr(weight, "full_tensor") else weight  # FSDP holds shards
 
-    return {
-        name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()
-    }
+    return {name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
 
 
 def _diverged(subject: str, step: int) -> TrainbookError:

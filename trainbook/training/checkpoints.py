@@ -24,9 +24,7 @@ def step_of(checkpoint: Path) -> int:
 
 def list_all(run_dir: Path) -> list[Path]:
     """Oldest first, whole or not."""
-    return sorted(
-        (path for path in run_dir.iterdir() if re.fullmatch(r"checkpoint-\d+", path.name)), key=step_of
-    )
+    return sorted((path for path in run_dir.iterdir() if re.fullmatch(r"checkpoint-\d+", path.name)), key=step_of)
 
 
 def seal(checkpoint: Path, **facts: Any) -> None:
@@ -64,4 +62,4 @@ def remove(checkpoint: Path) -> None:
 
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

@@ -89,9 +89,7 @@ def _starting_point(folder: RunFolder) -> Path | None:
 
 
 def _require_on_all_workers(start: Path | None) -> None:
-    seen = workers.gather(
-        start is None or any((start / name).exists() for name in ("manifest.json", "README.md"))
-    )
+    seen = workers.gather(start is None or any((start / name).exists() for name in ("manifest.json", "README.md")))
     if not all(seen):
         raise TrainbookError(
             f"Worker {seen.index(False)} cannot see {start}, which worker 0 continues from. "

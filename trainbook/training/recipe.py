@@ -50,9 +50,7 @@ def difference(before: Mapping[str, Any] | None, now: Mapping[str, Any]) -> str 
         if before[part] != now[part]:
             return words
     pairs = zip(before["probe"], now["probe"], strict=True)
-    if not all(
-        old == new or math.isclose(float(old), float(new), rel_tol=PROBE_TOLERANCE) for old, new in pairs
-    ):
+    if not all(old == new or math.isclose(float(old), float(new), rel_tol=PROBE_TOLERANCE) for old, new in pairs):
         return "another model, loss or preprocessing: its first rows gave a different loss"
     return None
 
@@ -65,9 +63,7 @@ def _probe(model: nn.Module, batches: Batches, summed_loss: SummedLoss) -> list[
         loss = summed_loss(model, batches.load(row))
         loss.backward()
         total += loss.item()
-    norm = torch.nn.utils.get_total_norm(
-        [weight.grad for weight in model.parameters() if weight.grad is not None]
-    )
+    norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])
     model.zero_grad()
     return [f"{total:.6g}", f"{norm.item():.6g}"]  # as text, since JSON has no NaN
 

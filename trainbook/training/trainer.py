@@ -101,9 +101,7 @@ class SharedBatchTrainer(Trainer):
                 decay = self.args.weight_decay if name in decayed else 0.0
                 groups.setdefault((self.learning_rate_of(name), decay), []).append(parameter)
         optimizer_class, options = self.get_optimizer_cls_and_kwargs(self.args, model)  # type: ignore[arg-type]
-        grouped = [
-            {"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()
-        ]
+        grouped = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
         self.optimizer_cls_and_kwargs = (optimizer_class, {"params": grouped, **options})
         return super().create_optimizer(model)
 

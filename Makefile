@@ -1,0 +1,50 @@
+PYTHON ?= python3
+# On a machine that already has the packages, name its interpreter: make test-offline RUN=python3
+RUN ?= .venv/bin/python
+READY := $(if $(filter .venv/bin/python,$(RUN)),.venv/ready)
+
+.PHONY: run setup lab test test-all test-slow test-offline lint notebooks bench bench-scale check-gpu
+
+run: $(READY)  ## fine-tune BERT on the bundled sample
+	@$(RUN) -m trainbook run bert_yelp
+
+setup: $(READY)  ## create .venv with the tested versions
+
+.venv/ready: requirements.txt requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing the pinned packages, which takes a few minutes the first time."
+	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+lab: $(READY)  ## open the notebooks in JupyterLab
+	$(RUN) -m jupyterlab
+
+test: $(READY)  ## the tests, with every notebook under nbmake
+	$(RUN) -m pytest -m "not slow"
+
+test-slow: $(READY)  ## real workers, kills and installs
+	$(RUN) -m pytest -m slow
+
+test-all: test test-slow
+
+test-offline: $(READY)  ## the tests that need no network, on CUDA too where there is one
+	$(RUN) -m pytest -m "offline and not slow"
+
+lint: $(READY)
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	@if command -v actionlint >/dev/null; then actionlint; else echo "actionlint is not installed: workflows not checked"; fi
+
+notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twins
+	$(RUN) -m scripts.refresh_notebooks $(NAME)
+
+bench: $(READY)  ## training speed beside stock Trainer; takes OUT=file and ARGS=--offline
+	$(RUN) -m benchmarks.training_speed $(if $(OUT),--out $(OUT)) $(ARGS)
+
+bench-scale: $(READY)  ## the time to resume, early and late in a run
+	$(RUN) -m benchmarks.resume_time
+
+check-gpu: $(READY)  ## every notebook on real data, on CUDA
+	$(RUN) -m scripts.check_on_gpu

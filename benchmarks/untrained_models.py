@@ -1,0 +1,31 @@
+"""Model folders built from configs, for the tests and benchmarks that have no network."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedConfig
+
+SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def encoder_config(family: str, vocab_size: int, width: int, layers: int, heads: int) -> PreTrainedConfig:
+    feed_forward = "hidden_dim" if family == "distilbert" else "intermediate_size"
+    sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
+    return AutoConfig.for_model(family, vocab_size=vocab_size, **sizes, **{feed_forward: 4 * width})
+
+
+def save_encoder(folder: Path, config: PreTrainedConfig, texts: Iterable[str]) -> Path:
+    """Random weights, and a WordPiece vocabulary of single characters and the commonest words in `texts`."""
+    characters = string.ascii_lowercase + string.digits
+    pieces = [*SPECIAL_TOKENS, *characters, *string.punctuation, *(f"##{each}" for each in characters)]
+    words = Counter(word for text in texts for word in re.findall(r"[a-z]{2,}", text.lower()))
+    pieces += [word for word, count in words.most_common(config.vocab_size - len(pieces))]
+    tokenizer = BertTokenizer({piece: index for index, piece in enumerate(pieces)}, model_max_length=512)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    AutoModel.from_config(config).save_pretrained(folder)
+    return folder

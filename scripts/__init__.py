@@ -1,0 +1,1 @@
+"""Upkeep of the repository. Run each as a module, from its root."""

@@ -1,0 +1,45 @@
+"""Rebuild notebooks from their twins, with the outputs of a default run. With no names, all of them."""
+
+import contextlib
+import hashlib
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+
+from trainbook import gallery
+from trainbook.launchers.worker import execute
+
+DIGEST_KEY = "outputs_from_code"
+ROOT = Path(__file__).parents[1]
+
+
+def code_digest(notebook: nbformat.NotebookNode) -> str:
+    """Saved beside the outputs, so that the tests can tell when the code has moved on from them."""
+    sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    return hashlib.sha256("\0".join(sources).encode()).hexdigest()[:16]
+
+
+def refresh(twin: Path) -> None:
+    notebook = gallery.read(twin)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        source, executed = Path(scratch, "source.ipynb"), Path(scratch, "executed.ipynb")
+        nbformat.write(notebook, source)
+        execute(source, executed, {})
+        ran = nbformat.read(executed, as_version=4)
+    # Only the outputs come across: papermill's metadata holds times and paths.
+    for number, (cell, ran_cell) in enumerate(zip(notebook.cells, ran.cells, strict=True)):
+        cell.id = f"cell-{number}"
+        if cell.cell_type == "code":
+            outputs = [output for output in ran_cell.outputs if output.get("data") != {}]  # cleared bars
+            cell.update(outputs=outputs, execution_count=ran_cell.execution_count)
+    notebook.metadata.update({"language_info": {"name": "python"}, DIGEST_KEY: code_digest(notebook)})
+    nbformat.write(notebook, twin.with_suffix(".ipynb"))
+    twin.touch()  # Jupytext distrusts a pair whose notebook is newer than its twin
+
+
+if __name__ == "__main__":
+    for path in sorted(twin for task in gallery.TASKS for twin in (ROOT / task).glob("*.py")):
+        if path.stem in sys.argv[1:] or not sys.argv[1:]:
+            refresh(path)

@@ -1,0 +1,65 @@
+import json
+import os
+import shutil
+import tempfile
+
+# Before datasets is imported: the tests keep out of the user's cache and mirror.
+_CACHE = tempfile.mkdtemp(prefix="trainbook-tests-")
+os.environ["HF_DATASETS_CACHE"] = _CACHE
+os.environ.pop("TRAINBOOK_MIRROR", None)
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from benchmarks.untrained_models import encoder_config, save_encoder  # noqa: E402
+from trainbook import run_folder  # noqa: E402
+from trainbook.progress import quiet_libraries  # noqa: E402
+from trainbook.readers.sources import SAMPLES  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+quiet_libraries()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_CACHE, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("offline"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    yield
+    run_folder.release()
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def sample_reviews():
+    return {
+        split: [json.loads(line) for line in (SAMPLES / "reviews" / f"{split}.jsonl").read_text().splitlines()]
+        for split in ("train", "validation", "test")
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory, sample_reviews):
+    """Makes the folder of a two-layer model of any family."""
+
+    def make(family):
+        config = encoder_config(family, vocab_size=1000, width=32, layers=2, heads=2)
+        texts = [row["text"] for row in sample_reviews["train"]]
+        return save_encoder(tmp_path_factory.mktemp(family), config, texts)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tiny_encoder):
+    return tiny_encoder("bert")

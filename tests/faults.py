@@ -1,0 +1,44 @@
+"""Runs in each kernel as PYTHONSTARTUP, so that a test can catch an unchanged notebook at an exact moment.
+
+FAULT is `action:moment:count:rank`. The action is `pause` or `raise`; the moment is this process's nth `step`,
+or the middle of its nth `save`. A pause writes the kernel's pid to `paused`, and lasts until that file is gone.
+"""
+
+
+def _install_fault():
+    import os
+    import time
+    from pathlib import Path
+
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    action, moment, count, rank = os.environ["FAULT"].split(":")
+    calls = []
+
+    def maybe_strike(*hook_arguments):
+        calls.append(None)
+        if len(calls) != int(count) or os.environ.get("RANK", "0") != rank:
+            return
+        if action == "raise":
+            raise ValueError("the planted fault")
+        Path("pausing").write_text(str(os.getpid()))
+        Path("pausing").rename("paused")
+        while Path("paused").exists():
+            time.sleep(0.05)
+
+    def save_in_two_halves(content, path, save=torch.save):
+        save(content, path)
+        if Path(path).name == "optimizer.pt":
+            whole = Path(path).read_bytes()
+            Path(path).write_bytes(whole[: len(whole) // 2])
+            maybe_strike()
+            Path(path).write_bytes(whole)
+
+    if moment == "step":
+        register_optimizer_step_post_hook(maybe_strike)
+    else:
+        torch.save = save_in_two_halves
+
+
+_install_fault()

@@ -1,0 +1,81 @@
+"""`trainbook run` as a real process that a test can pause, signal and kill."""
+
+import os
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.helpers import TRAINBOOK, flags
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+
+
+class Launch:
+    """On the CPU whatever the machine has, since exactness is promised there. faults.py explains `fault`."""
+
+    started = []  # noqa: RUF012
+
+    def __init__(self, notebook, parameters, workers=1, fault=None, cwd=".", **variables):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+        if fault:
+            environment |= {"FAULT": fault, "PYTHONSTARTUP": str(Path(__file__).with_name("faults.py"))}
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*TRAINBOOK, "run", notebook, "--workers", str(workers), *flags(parameters)],
+            env=environment, cwd=cwd, stdout=self._log, stderr=subprocess.STDOUT, start_new_session=True,
+        )  # fmt: skip
+        self.family = {psutil.Process(self.process.pid)}
+        Launch.started.append(self)
+
+    @property
+    def output(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def has_ended(self):
+        for member in list(self.family):
+            with suppress(psutil.Error):
+                self.family.update(member.children(recursive=True))
+        return self.process.poll() is not None
+
+    def survivors(self):
+        def is_alive(member):
+            with suppress(psutil.Error):
+                return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
+
+        return list(filter(is_alive, self.family))
+
+    def wait(self, seconds=600):
+        wait_until(self.has_ended, seconds)
+        return self.process.returncode
+
+    def succeed(self):
+        assert self.wait() == 0, self.output
+        return self
+
+    def paused_kernel(self):
+        wait_until(lambda: self.has_ended() or Path("paused").exists(), 600)
+        assert not self.has_ended(), self.output
+        return psutil.Process(int(Path("paused").read_text()))
+
+    def kill_everything(self):
+        self.has_ended()
+        for member in self.survivors():
+            with suppress(psutil.Error):
+                member.kill()
+        self.process.wait()
+        wait_until(lambda: not self.survivors(), 30)
+
+    def kill_when_paused(self):
+        self.paused_kernel()
+        self.kill_everything()
+        Path("paused").unlink()

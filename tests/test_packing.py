@@ -1,0 +1,183 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoModelForSequenceClassification
+
+from benchmarks.untrained_models import encoder_config
+from tests.helpers import largest_gap
+from trainbook.packing import accept_packed, can_pack, pack
+from trainbook.packing.attention import Segments, attend_batched, attend_per_segment
+from trainbook.packing.dropout import CheapDropout, dropout_mask
+
+pytestmark = pytest.mark.offline
+every_family = pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+every_form = pytest.mark.parametrize("form", ["per_segment", "batched"])
+
+
+def stock_and_packed(family, form, device="cpu"):
+    config = encoder_config(family, vocab_size=100, width=32, layers=3, heads=4)
+    # Larger weights than usual, or attention is nearly uniform and a fault in it hardly shows.
+    config.update({"num_labels": 3, "initializer_range": 0.1})
+    torch.manual_seed(0)
+    stock = AutoModelForSequenceClassification.from_config(config).to(device).eval()
+    packed = copy.deepcopy(stock)
+    accept_packed(packed, form)
+    return stock, packed
+
+
+def random_texts(lengths, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.randint(5, 100, (length,), generator=generator).tolist() for length in lengths]
+
+
+def padded_logits(model, texts):
+    padding = model.config.pad_token_id
+    ids = pad_sequence(list(map(torch.tensor, texts)), batch_first=True, padding_value=padding).to(model.device)
+    return model(input_ids=ids, attention_mask=ids != padding).logits
+
+
+def packed_logits(model, texts):
+    inputs = pack(texts)
+    return model(input_ids=inputs["input_ids"].to(model.device), lengths=inputs["lengths"]).logits
+
+
+def gradients(model, logits):
+    cross_entropy(logits, torch.arange(len(logits), device=logits.device) % 3).backward()
+    return {name: weight.grad for name, weight in model.named_parameters()}
+
+
+@every_family
+@every_form
+def test_logits_and_gradients_match_the_stock_padded_model(family, form, device):
+    stock, packed = stock_and_packed(family, form, device)
+    texts = random_texts([7, 1, 300, 18, 18, 2, 510])  # together, far more than the position table holds
+    expected, actual = padded_logits(stock, texts), packed_logits(packed, texts)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5)
+    assert (expected[0] - expected[2]).abs().max() > 1e-2
+    assert largest_gap(gradients(packed, actual), gradients(stock, expected)) < 1e-5
+
+
+@every_form
+@given(lengths=st.lists(st.integers(1, 40), min_size=1, max_size=6))
+def test_each_text_scores_as_it_does_alone(form, lengths):
+    stock, packed = stock_and_packed("roberta", form)
+    texts = random_texts(lengths)
+    alone = torch.cat([stock(input_ids=torch.tensor([text])).logits for text in texts])
+    torch.testing.assert_close(packed_logits(packed, texts), alone, rtol=0, atol=1e-5)
+
+
+@every_family
+@every_form
+def test_changing_one_text_leaves_the_others_unchanged(family, form):
+    _, packed = stock_and_packed(family, form)
+    texts = random_texts([9, 12, 5])
+    before = packed_logits(packed, texts)
+    after = packed_logits(packed, [texts[0], *random_texts([12], seed=1), texts[2]])
+    assert torch.equal(before[[0, 2]], after[[0, 2]])
+    assert not torch.allclose(before[1], after[1])
+
+
+@every_family
+def test_padded_batches_still_work_and_the_saved_model_is_stock(family, tmp_path):
+    stock, packed = stock_and_packed(family, None)
+    texts = random_texts([4, 11])
+    packed_logits(packed, texts)
+    packed.save_pretrained(tmp_path)
+    assert "trainbook" not in (tmp_path / "config.json").read_text()
+    for model in (packed, AutoModelForSequenceClassification.from_pretrained(tmp_path)):
+        torch.testing.assert_close(padded_logits(model, texts), padded_logits(stock, texts))
+
+
+@pytest.mark.parametrize("attend", [attend_per_segment, attend_batched])
+def test_attention_dropout_drops_its_share_and_rescales_the_rest(attend, device):
+    # Equal scores and one-hot values make the output the attention weights themselves.
+    zeros, one_hot = (
+        torch.zeros(1, 16, 64, 64, device=device),
+        torch.eye(64, device=device).repeat(1, 16, 1, 1),
+    )
+    torch.manual_seed(0)
+    weights = attend(zeros, zeros, one_hot, Segments([64], device), 0.25, 1.0)
+    assert (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
+    torch.testing.assert_close(weights.unique().cpu(), torch.tensor([0, 1 / 64 / 0.75]))
+
+
+def test_the_path_with_dropout_is_the_same_attention():
+    query, key, value = torch.randn(3, 1, 4, 20, 8, generator=torch.Generator().manual_seed(0))
+    segments = Segments([13, 7], torch.device("cpu"))
+    too_small_to_drop_anything = attend_per_segment(query, key, value, segments, 1e-9, 0.3)
+    torch.testing.assert_close(too_small_to_drop_anything, attend_batched(query, key, value, segments, 0, 0.3))
+
+
+def test_the_four_parts_of_a_random_draw_are_alike_and_independent():
+    torch.manual_seed(0)
+    keep, share = dropout_mask(torch.empty(200_000, 4), 0.1)
+    assert share == pytest.approx(0.9, abs=1e-5)
+    torch.testing.assert_close(keep.mean(0), torch.full((4,), 0.9), rtol=0, atol=0.003)
+    torch.testing.assert_close(torch.corrcoef(keep.T), torch.eye(4), rtol=0, atol=0.01)
+
+
+def test_every_dropout_keeps_its_rate_and_its_expected_value():
+    stock, packed = stock_and_packed("distilbert", None)
+    rates = {name: module.p for name, module in stock.named_modules() if isinstance(module, torch.nn.Dropout)}
+    assert rates == {name: module.p for name, module in packed.named_modules() if isinstance(module, CheapDropout)}
+    torch.manual_seed(0)
+    ones = torch.ones(100_001, requires_grad=True)
+    dropped = CheapDropout(0.25)(ones)
+    dropped.sum().backward()
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.equal(ones.grad, dropped)
+
+
+def test_the_batched_form_makes_as_many_calls_for_many_texts_as_for_few():
+    class Counter(TorchDispatchMode):
+        calls = 0
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            self.calls += 1
+            return operation(*args, **kwargs or {})
+
+    def operations(form, count):
+        _, packed = stock_and_packed("bert", form)
+        texts = random_texts(range(3, 3 + count))
+        with Counter() as counter:
+            packed_logits(packed, texts).sum().backward()
+        return counter.calls
+
+    assert operations("batched", 2) == operations("batched", 20)
+    assert operations("per_segment", 2) < operations("per_segment", 20)
+
+
+@every_family
+def test_activation_checkpointing_gives_the_same_gradients(family):
+    def train_once(checkpointing):
+        _, packed = stock_and_packed(family, None)
+        if checkpointing:
+            packed.activation_checkpointing_enable()
+        torch.manual_seed(1)
+        return gradients(packed, packed_logits(packed.train(), random_texts([5, 9, 3])))
+
+    assert largest_gap(train_once(True), train_once(False)) < 1e-6
+
+
+@every_form
+def test_bf16_stays_close_to_fp32(form, device):
+    stock, packed = stock_and_packed("bert", form, device)
+    texts = random_texts([30, 4, 17])
+    with torch.autocast(device.type, torch.bfloat16):
+        logits = packed_logits(packed, texts)
+    torch.testing.assert_close(logits.float(), padded_logits(stock, texts), rtol=0, atol=0.03)
+
+
+def test_other_families_and_decoders_are_not_packed():
+    config = encoder_config("bert", 100, 32, 1, 2)
+    assert can_pack(config)
+    config.is_decoder = True
+    assert not can_pack(config)
+    assert not can_pack(encoder_config("electra", 100, 32, 1, 2))

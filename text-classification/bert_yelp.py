@@ -1,0 +1,435 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     cell_metadata_filter: tags,-all
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Fine-tune BERT to rate reviews
+#
+# You will teach a pretrained BERT to read a review and predict its 1 to 5 stars, find out whether it beats
+# counting words, and save a model that anyone can load. On the way you will see why the usual recipe spends
+# most of its arithmetic on padding, and how to spend none. Set `data` to your own file, and the same cells
+# train a classifier for your own texts and labels.
+#
+# OPENING
+
+# %% [markdown]
+# ## Parameters
+#
+# Edit them here, or from a terminal: `trainbook run bert_yelp -p preset laptop`. `None` means the preset's
+# value, from the table in the cell after this one.
+
+# %% tags=["parameters"]
+preset = None  # sample, laptop or full; None is sample, or laptop once data is given
+data = None  # a Hub id; a CSV, JSON Lines or Parquet file; or a folder of train and test files
+text_column = None  # None finds a column with a usual name, such as text
+label_column = None  # None finds a column with a usual name, such as label or stars
+model = None  # a Hub id or a folder
+output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
+seed = 0  # decides the splits, the order of the rows, the new weights and dropout
+batch_size = None  # texts per step, over all the workers together
+learning_rate = None  # the peak rate of the pretrained weights
+head_learning_rate = None  # the peak rate of the new output layer
+epochs = None  # a number, or auto for more epochs on fewer rows
+max_steps = None  # replaces epochs; 0 scores the model without training it
+save_steps = None  # steps between checkpoints
+dropout = None  # None keeps the model's rates; 0 turns all of it off
+max_length = None  # tokens kept of a text in training
+max_train_examples = None  # a seeded subset of this size, or all
+max_eval_examples = None  # the same, for validation and for test
+extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
+training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
+
+# %%
+SMALL_BERT, YELP = "intfloat/e5-small-v2", "Yelp/yelp_review_full"
+# fmt: off
+PRESETS = {
+    #                      sample            laptop      full
+    "data":               ("sample:reviews", YELP,       YELP),
+    "model":              (SMALL_BERT,       SMALL_BERT, "google-bert/bert-base-cased"),
+    "max_train_examples": ("all",            4000,       "all"),
+    "max_eval_examples":  ("all",            1000,       "all"),
+    "max_length":         (64,               192,        512),
+    "batch_size":         (16,               16,         32),
+    "epochs":             (2,                "auto",     3),
+    "learning_rate":      (1e-4,             1e-4,       2e-5),
+    "head_learning_rate": (5e-3,             5e-3,       2e-5),
+    "save_steps":         (100,              50,         2000),
+}
+# fmt: on
+
+# %%
+import math
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, PositiveFloat
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from transformers import AutoModelForSequenceClassification, PreTrainedModel, pipeline
+
+from trainbook import plots
+from trainbook.batches import Batch, Batches, Row
+from trainbook.inference import predict_logits
+from trainbook.metrics import ClassificationMetrics
+from trainbook.packing import accept_packed, can_pack, pack
+from trainbook.pretrained import load_config, load_model, load_tokenizer
+from trainbook.progress import format_duration, say
+from trainbook.readers import read_labelled_texts
+from trainbook.run import Run
+from trainbook.settings import FromText, RowLimit, Settings
+from trainbook.training import train
+from trainbook.workers import once_per_machine
+
+# %% [markdown]
+# `Settings` merges the parameters with the preset and checks their types, so that a slip fails now and not
+# an hour in. It knows the parameters that every notebook has; this notebook's own are listed below. `Run`
+# opens the folder that the results will go to.
+
+
+# %%
+class ReviewSettings(Settings):
+    text_column: str | None = None
+    label_column: str | None = None
+    head_learning_rate: PositiveFloat
+    max_length: Annotated[int, Field(ge=4)]
+    max_train_examples: RowLimit
+    extra_metrics: Annotated[list[str] | dict[str, Any], FromText] = Field(default_factory=list)
+
+
+settings = ReviewSettings.from_notebook(globals(), PRESETS)
+run = Run("bert_yelp", settings)
+tokenizer = load_tokenizer(settings.model)
+
+# %% [markdown]
+# ## The data
+#
+# Three splits have three jobs. The model learns from `train`. Every choice, such as which epoch to keep, is
+# made on `validation`. `test` is scored once, at the end: rows that have guided a choice give a score that
+# is too good. Splits that your data lacks are cut from `train`.
+#
+# The `sample` reviews and their stars are **model-written**, about no real business. They are shorter and
+# plainer than real reviews, so their score shows that the notebook works, and no more.
+
+# %%
+reviews = once_per_machine(
+    read_labelled_texts,
+    settings.data,
+    seed=settings.seed,
+    text_column=settings.text_column,
+    label_column=settings.label_column,
+    max_train_examples=settings.max_train_examples,
+    max_eval_examples=settings.max_eval_examples,
+)
+run.record_data(settings.data, reviews.rows, reviews.fingerprint)
+splits, label_names = reviews.splits, reviews.label_names
+if settings.data == YELP:  # it spells a line break as a backslash and an n, which would stick to the next word
+    splits = once_per_machine(splits.map, lambda row: {"text": row["text"].replace("\\n", "\n")})
+
+# %% [markdown]
+# Read a few before you model them. Could you tell 2 stars from 3 every time? No model will either.
+
+# %%
+labels = {name: np.array(split["label"][:]) for name, split in splits.items()}
+classes, first_rows, counts = np.unique(labels["train"], return_index=True, return_counts=True)
+examples = {"training rows": counts, "example": splits["train"][first_rows]["text"]}
+plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classes]).head(20))
+
+# %% [markdown]
+# ## Two baselines
+#
+# A score means little until you know what is easy. The floor is always answering with the commonest class.
+# The real rival is TF-IDF, which counts words and pairs of words, under a linear model: it trains in
+# seconds, and on plenty of tasks it is all that you need. It gets the same rows as BERT, and its one
+# setting is tuned on validation.
+
+
+# %%
+def predict_with_tfidf() -> dict[str, np.ndarray]:
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S", max_features=200_000)
+    features = {"train": words.fit_transform(splits["train"]["text"])}
+    features |= {name: words.transform(splits[name]["text"]) for name in ("validation", "test")}
+    fits = [LogisticRegression(C=c, max_iter=300).fit(features["train"], labels["train"]) for c in (1, 10, 100)]
+    best = max(fits, key=lambda fit: fit.score(features["validation"], labels["validation"]))
+    return {name: best.predict(features[name]) for name in ("validation", "test")}
+
+
+score = ClassificationMetrics(label_names, settings.extra_metrics)
+tfidf, majority = once_per_machine(predict_with_tfidf), classes[counts.argmax()]
+for name, guess in {"majority class": majority, "TF-IDF": tfidf["validation"]}.items():
+    say(f"Validation accuracy of {name}: {np.mean(labels['validation'] == guess):.3f}")
+
+# %% [markdown]
+# ## From text to tokens
+#
+# BERT reads tokens: whole words if they are common, and pieces of words if not. The first token is a marker,
+# and the classifier reads the whole review's meaning from what BERT makes of that one.
+
+# %%
+print(tokenizer.convert_ids_to_tokens(tokenizer("The gnocchi were unforgettable.")["input_ids"]))
+
+# %% [markdown]
+# Long texts cost the most to train on, so training cuts them to `max_length`. Reviewers tend to open with a
+# verdict and close with one, so we keep the head and the tail and drop the middle. Validation and test
+# texts are read as the saved model will read them in use: from the start, as far as its positions go.
+
+
+# %%
+def keep_head_and_tail(ids: list[int], limit: int) -> list[int]:
+    head = max(limit // 3, 1)
+    return ids if len(ids) <= limit else ids[:head] + ids[head - limit :]
+
+
+def tokenize(texts: list[str], cut_to: int | None) -> dict[str, list[Any]]:
+    whole = tokenizer(texts, truncation=cut_to is None, verbose=False)["input_ids"]
+    kept = [keep_head_and_tail(ids, cut_to) for ids in whole] if cut_to else whole
+    return {"input_ids": kept, "length": list(map(len, kept)), "uncut_length": list(map(len, whole))}
+
+
+limit = min(settings.max_length, tokenizer.model_max_length)
+tokens = {
+    name: once_per_machine(
+        split.map, tokenize, input_columns="text", batched=True, remove_columns="text",
+        fn_kwargs={"cut_to": limit if name == "train" else None},
+    )
+    for name, split in splits.items()
+}  # fmt: skip
+
+# %% [markdown]
+# ## What padding would cost
+#
+# A batch is usually a rectangle, so short texts are filled up with padding, and the model does as much
+# arithmetic on a padding token as on a word. The recipe that most people copy pads everything to 512.
+
+# %%
+lengths = np.array(tokens["train"]["length"][:])
+in_batches = np.array_split(
+    np.random.default_rng(0).permutation(lengths), math.ceil(len(lengths) / settings.batch_size)
+)
+computed = {
+    "pad to 512": 512 * len(lengths),
+    "pad to the batch's longest": sum(batch.max() * len(batch) for batch in in_batches),
+    "pack end to end": lengths.sum(),
+}
+plots.lengths_and_padding(tokens["train"]["uncut_length"][:], limit, computed, real=lengths.sum())
+
+# %% [markdown]
+# ## Batches without padding
+#
+# Almost all of BERT works on one token at a time and does not care where a text ends. So `pack` lays a
+# batch's texts end to end in one row, and notes their lengths. That works for BERT, RoBERTa and DistilBERT.
+# Any other encoder gets padded batches, of texts grouped by length to keep the padding small.
+
+# %%
+config = load_config(
+    settings.model,
+    dropout=settings.dropout,
+    id2label=dict(enumerate(label_names)),  # so that the saved model answers in the data's own labels
+    label2id={name: index for index, name in enumerate(label_names)},
+    problem_type="single_label_classification",
+)
+packed = can_pack(config)
+say(f"{config.model_type} takes the {'padding-free' if packed else 'length-grouped padded'} path.")
+
+
+# %%
+def collate(rows: list[Row]) -> Batch:
+    ids = [row["input_ids"] for row in rows]
+    inputs = pack(ids) if packed else tokenizer.pad({"input_ids": ids}, return_tensors="pt", verbose=False)
+    return {**inputs, "labels": torch.tensor([row["label"] for row in rows])}
+
+
+batches = Batches(tokens["train"], collate, settings.batch_size, settings.seed, None if packed else lengths)
+print({name: tuple(value.shape) if torch.is_tensor(value) else value for name, value in batches[0].items()})
+
+# %% [markdown]
+# ## The model
+#
+# The model is the pretrained encoder plus a *head*: a new, random layer with one output for each class.
+#
+# Two parts of BERT do care where a text ends. Positions must restart at each text, and attention, the only
+# place where tokens meet, must not cross from one text into the next. `accept_packed` sees to both, and
+# leaves the weights as they are.
+
+
+# %%
+def build_model() -> PreTrainedModel:
+    classifier = load_model(AutoModelForSequenceClassification, settings.model, config)
+    if packed:
+        accept_packed(classifier)
+    return classifier
+
+
+# %% [markdown]
+# A speed-up that changes the answer is a bug, so check: two texts packed together must give the logits that
+# they give when padded.
+
+# %%
+if packed:
+    with torch.no_grad():
+        untrained, pair = build_model(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
+        gap = (
+            untrained(**pack(pair["input_ids"])).logits
+            - untrained(**tokenizer.pad(pair, return_tensors="pt")).logits
+        )
+    print(f"Largest difference between packed and padded logits: {gap.abs().max():.0e}")
+    del untrained
+
+# %% [markdown]
+# ## The loss
+#
+# Cross-entropy is the negative log of the probability that the model gave the right class. With five
+# classes, a model that knows nothing starts near ln 5 = 1.61.
+#
+# The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
+# wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
+
+
+# %%
+def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
+    inputs = {name: value for name, value in batch.items() if name != "labels"}
+    logits = classifier(**inputs).logits
+    return torch.nn.functional.cross_entropy(logits, batch["labels"], reduction="sum")
+
+
+# %% [markdown]
+# ## The schedule
+#
+# The first gradients come through a random head and are mostly noise, so the rate climbs from zero for a
+# tenth of the run, and then falls back to zero to let the weights settle. The encoder needs only a nudge,
+# while the head has everything to learn: in a short run it needs a far higher rate.
+
+
+# %%
+def learning_rate_of(parameter_name: str) -> float:
+    is_head = parameter_name.startswith("classifier")
+    return settings.head_learning_rate if is_head else settings.learning_rate
+
+
+schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
+enough_epochs = min(math.ceil(250 / batches.steps_per_epoch), 10)  # a small file needs more passes
+passes = enough_epochs if settings.epochs == "auto" else settings.epochs
+steps = math.ceil(passes * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
+say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per_epoch:.3g} epochs.")
+
+# %% [markdown]
+# ## Training
+#
+# After each epoch the model is scored on validation, and the best weights are the ones you get back. You
+# can interrupt this cell: it saves a checkpoint, and running it again carries on from there.
+
+
+# %%
+def validate(classifier: PreTrainedModel) -> dict[str, float]:
+    logits = predict_logits(classifier, tokens["validation"], collate, settings.batch_size)
+    return {"accuracy": np.mean(logits.argmax(1) == labels["validation"])}
+
+
+classifier = train(
+    run, build_model, batches, summed_loss,
+    steps=steps, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of,
+)  # fmt: skip
+plots.training_curves(run.log())
+if reviews.unused_training_rows and run.seconds_per_step:
+    every_row = reviews.rows["train"] + reviews.unused_training_rows
+    epoch = format_duration(every_row / settings.batch_size * run.seconds_per_step)
+    say(f"With max_train_examples set to all, an epoch of {every_row:,} rows would take about {epoch} here.")
+
+# %% [markdown]
+# ## The score
+#
+# Now, and only now, the test rows. Other rows from the same source would give another accuracy;
+# `accuracy_low` to `accuracy_high` is its 95% interval, and a change much smaller than that range may be
+# luck. Macro F1 gives each class an equal say, however rare. `within_one` forgives a miss by one star.
+
+# %%
+logits = predict_logits(classifier, tokens["test"], collate, settings.batch_size)
+truth, predicted = labels["test"], logits.argmax(1)
+scores = {
+    "fine-tuned": score(predicted, truth),
+    "TF-IDF": score(tfidf["test"], truth),
+    "majority class": score(np.full_like(truth, majority), truth),
+}
+plots.table(pd.DataFrame(scores).T)
+
+# %% [markdown]
+# Where do the errors fall? Next to the diagonal, the model has the mood right and the strength wrong. Far
+# from it, it has misread the review.
+
+# %%
+plots.confusion(truth, {"fine-tuned": predicted, "TF-IDF": tfidf["test"]}, label_names)
+
+# %% [markdown]
+# ## The most confident mistakes
+#
+# These teach the most. Look for sarcasm, for mixed verdicts, and for labels that you would dispute. On your
+# own data, this is the quickest way to find mislabelled rows.
+
+# %%
+answers = pd.DataFrame(
+    {
+        "label": np.take(label_names, truth),
+        "predicted": np.take(label_names, predicted),
+        "confidence": torch.tensor(logits).softmax(1).amax(1).tolist(),
+        "text": splits["test"]["text"][:],
+    }
+)
+plots.table(answers[truth != predicted].nlargest(5, "confidence"))
+
+# %% [markdown]
+# ## Save it, reload it, use it
+#
+# The saved model is an ordinary `transformers` model with a model card. Whoever loads it needs no trainbook.
+
+# %%
+run.finish(
+    classifier,
+    tokenizer,
+    metrics=scores["fine-tuned"],
+    baseline=scores["TF-IDF"],
+    other_baselines={"majority_class": scores["majority class"]},
+    predictions={"test": answers.to_dict("records")},
+)
+
+# %%
+new_reviews = [
+    "Every dish was a delight, and the staff treated us like old friends. The best meal we have had all year!",
+    "Filthy tables, rude service and a burger still frozen in the middle. I will never set foot here again.",
+]
+if run.is_main:  # with several workers, only the first has written the model
+    rate = pipeline("text-classification", model=run.model_dir, device="cpu")
+    plots.table(pd.DataFrame(rate(new_reviews, truncation=True)).assign(text=new_reviews))
+
+# %% [markdown]
+# ## Make it yours
+#
+# **Your own data.** Any table with a text column and a label column will do, with any number of classes:
+#
+# ```
+# trainbook run bert_yelp -p data tickets.csv -p text_column message -p label_column team
+# ```
+#
+# **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:
+#
+# ```
+# trainbook run bert_yelp -p preset full --workers 8
+# ```
+#
+# **Things to try.** Judge each by validation accuracy, and leave the test score for the winner.
+#
+# 1. Set `head_learning_rate` to the value of `learning_rate`. How much later does the loss leave 1.61?
+# 2. Make `keep_head_and_tail` keep the head alone, on the `laptop` preset. What was the ending worth?
+# 3. Add `label_smoothing=0.1` to the loss, and look at the confidence of the worst mistakes.
