@@ -9,6 +9,8 @@ import pytest
 from tests.helpers import NOTEBOOKS, TRAINBOOK, call, contents_of, outputs_of, succeed
 from trainbook import gallery
 from trainbook.cli import main, parse_value
+from trainbook.errors import TrainbookError
+from trainbook.launchers.local import Layout
 
 pytestmark = pytest.mark.offline
 
@@ -86,6 +88,20 @@ def test_bad_input_is_refused_in_one_line_and_touches_nothing(arguments, expecte
     (line,) = capsys.readouterr().err.splitlines()
     assert expected in line
     assert sorted(map(str, Path().rglob("*"))) == ["mine", "mine/list.yaml"]
+
+
+def test_the_layout_comes_from_torchruns_variables(monkeypatch):
+    monkeypatch.setenv("PET_NNODES", "3")
+    monkeypatch.setenv("PET_NPROC_PER_NODE", "2")
+    monkeypatch.setenv("PET_NODE_RANK", "1")
+    with pytest.raises(TrainbookError, match="PET_MASTER_ADDR must be set"):
+        Layout.from_environment(None)
+    monkeypatch.setenv("PET_MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("PET_MASTER_PORT", "1")
+    assert Layout.from_environment(None) == Layout(workers=2, nodes=3, node_rank=1)
+    assert Layout.from_environment(4).workers == 4
+    monkeypatch.setenv("PET_NPROC_PER_NODE", "cpu")
+    assert 1 <= Layout.from_environment(None).workers <= os.cpu_count()
 
 
 def test_parameters_arrive_in_this_interpreter_and_folder():

@@ -22,7 +22,16 @@
 # most of its arithmetic on padding, and how to spend none. Set `data` to your own file, and the same cells
 # train a classifier for your own texts and labels.
 #
-# OPENING
+# | preset | trains | on 2 CPU cores | test accuracy | TF-IDF |
+# |:--|:--|:--|:--|:--|
+# | `sample`, shown below | a 6-layer BERT on 400 model-written reviews | SAMPLE_COST | SAMPLE_ACC | 0.85 |
+# | `laptop` | a 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.53 |
+# | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not run; 0.706 is the published score | |
+#
+# Here is the `laptop` run on 1,000 real Yelp reviews that it had never seen. They come from an older,
+# unbalanced release, so its score does not compare with the published one.
+#
+# ![Confusion matrices of BERT and of TF-IDF on real reviews](figures/bert_yelp_laptop.png)
 
 # %% [markdown]
 # ## Parameters
@@ -52,18 +61,19 @@ extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correla
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %%
-SMALL_BERT, YELP = "intfloat/e5-small-v2", "Yelp/yelp_review_full"
+MINI_BERT, SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
+YELP = "Yelp/yelp_review_full"
 # fmt: off
 PRESETS = {
     #                      sample            laptop      full
     "data":               ("sample:reviews", YELP,       YELP),
-    "model":              (SMALL_BERT,       SMALL_BERT, "google-bert/bert-base-cased"),
+    "model":              (MINI_BERT,        SMALL_BERT, "google-bert/bert-base-cased"),
     "max_train_examples": ("all",            4000,       "all"),
     "max_eval_examples":  ("all",            1000,       "all"),
     "max_length":         (64,               192,        512),
     "batch_size":         (16,               16,         32),
-    "epochs":             (2,                "auto",     3),
-    "learning_rate":      (1e-4,             1e-4,       2e-5),
+    "epochs":             (3,                "auto",     3),
+    "learning_rate":      (2e-4,             1e-4,       2e-5),
     "head_learning_rate": (5e-3,             5e-3,       2e-5),
     "save_steps":         (100,              50,         2000),
 }
@@ -159,6 +169,7 @@ plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classe
 
 # %%
 def predict_with_tfidf() -> dict[str, np.ndarray]:
+    say(f"Fitting TF-IDF on {len(labels['train']):,} texts.")
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S", max_features=200_000)
     features = {"train": words.fit_transform(splits["train"]["text"])}
     features |= {name: words.transform(splits[name]["text"]) for name in ("validation", "test")}

@@ -1,4 +1,4 @@
-"""The `trainbook` command. It never imports torch: the notebook's kernel does."""
+"""The `trainbook` command. It starts without torch, which the notebook's kernel imports."""
 
 import argparse
 import json

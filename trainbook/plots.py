@@ -73,8 +73,9 @@ def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, 
         longest = max(np.quantile(lengths, 0.99), 1)
         left.hist(np.minimum(lengths, longest), bins=40, color=BLUE)
         if cut_at < longest:
-            left.axvline(cut_at, color=ORANGE, label=f"cut at {cut_at} ({np.mean(lengths > cut_at):.0%} of texts)")
-            left.legend()
+            left.axvline(cut_at, color=ORANGE)
+            note = f"  cut at {cut_at}: {np.mean(lengths > cut_at):.0%} of texts"
+            left.text(cut_at, 0.93, note, color=ORANGE, transform=left.get_xaxis_transform())
         left.set(title="Length of the training texts", xlabel="tokens (the longest 1% are in the last bar)")
         left.set(ylabel="texts")
         ways, padding = list(computed), [tokens / real - 1 for tokens in computed.values()]
@@ -97,13 +98,22 @@ def training_curves(log: pd.DataFrame) -> None:
         smooth = log["loss"].rolling(max(len(log) // 8, 1), center=True, min_periods=1).mean()
         loss.plot(log["step"], smooth, color=BLUE, label="smoothed")
         loss.set(title="Training loss")
-        loss.legend()
+        loss.legend(loc="upper right")
         rate.plot(log["step"], log["learning_rate"], color=BLUE)
         rate.set(title="Learning rate")
         rate.yaxis.set_major_formatter("{x:.2g}")
         for panel, column in zip(others, scores, strict=True):
             measured = log.dropna(subset=column)
             panel.plot(measured["step"], measured[column], "o-", color=ORANGE)
+            best = measured.loc[measured[column].idxmax()]
+            panel.annotate(
+                f"{best[column]:.3f}",
+                (best["step"], best[column]),
+                (-8, 4),
+                textcoords="offset points",
+                ha="right",
+            )
+            panel.margins(y=0.15)
             panel.set(title=column.replace("_", " ").capitalize())
         for panel in panels:
             panel.set(xlabel="step", xlim=(0, log["step"].max() * 1.04))

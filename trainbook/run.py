@@ -4,12 +4,13 @@ import json
 import platform
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import trainbook
@@ -23,6 +24,7 @@ from trainbook.run_folder import ANOTHER_FOLDER, RunFolder
 from trainbook.settings import Settings
 
 Metrics = Mapping[str, Any]
+Recipe = Mapping[str, Any]
 
 
 class Run:
@@ -44,6 +46,8 @@ class Run:
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
         where = f"{workers.count()} x " * (workers.count() > 1) + self.device.type
         say(f"{notebook}, preset {settings.preset}: training on {where} in {self.precision}.")
+        if self.device.type == "cuda" and workers.count() == 1 and (gpus := torch.cuda.device_count()) > 1:
+            say(f"This uses one of {gpus} GPUs. For all of them: trainbook run {notebook} --workers {gpus}")
 
     @property
     def model_dir(self) -> str:
@@ -79,7 +83,9 @@ class Run:
         **extra_results: Any,
     ) -> None:
         """Write `model/`, `predictions.json` and, last, `results.json`. The first metric is the headline."""
-        if self.is_main:
+        if not self.is_main:
+            return
+        with self.folder.claimed():
             results = self._results() | {
                 "metrics": dict(metrics),
                 "baseline": dict(baseline),
@@ -91,15 +97,13 @@ class Run:
             if predictions is not None:
                 write_json(self.folder.path / "predictions.json", predictions)
             write_json(self.folder.results, results)
-            run_folder.release()
-            print(f"Saved the model and results in {self.folder.path}")
+        print(f"Saved the model and results in {self.folder.path}")
 
-    def bind(self, recipe: Mapping[str, Any], difference: str | None) -> Path:
-        """Tie the folder to the training that is about to start. For `train`, on worker 0.
-
-        `difference` says how the recipe differs from the one that the folder recorded, if it does.
-        """
+    def bind(self, recipe: Recipe, describe_change: Callable[[Recipe, Recipe], str | None]) -> Path:
+        """Tie the folder to the training that is about to start. For `train`, on worker 0."""
         self.folder.claim()
+        recorded = self.folder.recorded().get("recipe")
+        difference = describe_change(recorded, recipe) if recorded else None
         if self.folder.holds_training and self.settings.output_dir is None:
             # The reader ran the cell again. Only an unfinished, unchanged training continues.
             if difference or self.folder.is_finished or self._data_differs():
@@ -129,7 +133,7 @@ class Run:
         return folder.path
 
     def _binding_settings(self) -> dict[str, Any]:
-        settings = self.settings.model_dump(mode="json", exclude=set(self.settings.FREE_ON_RESUME))
+        settings = self.settings.model_dump(mode="json", exclude=self.settings.FREE_ON_RESUME)
         options = training_args.affecting_result(self.options)
         return settings | {f"training_args.{name}": value for name, value in options.items()}
 

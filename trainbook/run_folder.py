@@ -56,13 +56,16 @@ class RunFolder:
 
     def claim(self) -> None:
         """Take the folder for this process, until `release` or the process ends."""
+        lock_file = (self.path / ".lock").absolute()
+        if _held and Path(_held[0].lock_file) == lock_file and self.record.exists():
+            return
         release()
         try:
             self._refuse_foreign()
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(13, "Permission denied")
-            lock = FileLock(self.path / ".lock", thread_local=False)
+            lock = FileLock(lock_file, thread_local=False)
             lock.acquire(blocking=False)
             _held.append(lock)
             if not self.record.exists():

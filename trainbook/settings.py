@@ -42,7 +42,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     # These may differ when a run resumes. The data is compared by content, and training_args key by key.
-    FREE_ON_RESUME: ClassVar[tuple[str, ...]] = ("output_dir", "save_steps", "data", "training_args")
+    FREE_ON_RESUME: ClassVar[set[str]] = {"output_dir", "save_steps", "extra_metrics", "data", "training_args"}
 
     preset: Preset
     data: Annotated[str, Field(min_length=1)]

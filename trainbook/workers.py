@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import torch.distributed as dist
 
+from trainbook.errors import TrainbookError
+
 T = TypeVar("T")
 P = ParamSpec("P")
 
@@ -34,6 +36,8 @@ def connect(use_cpu: bool) -> None:
     """Join the other workers, if there are any."""
     if count() > 1 and not dist.is_initialized():
         if not use_cpu:
+            if local_rank() >= (gpus := torch.cuda.device_count()):
+                raise TrainbookError(f"Each worker needs a GPU, and this machine has {gpus}. Lower --workers.")
             torch.cuda.set_device(local_rank())
         dist.init_process_group("gloo" if use_cpu else "nccl")
 

@@ -30,8 +30,4 @@ jobs:
         run: |
           "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools" --override-channels -c conda-forge actionlint
           echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
-      - name: Install PyTorch without its gigabytes of CUDA
-        run: |
-          python -m venv .venv
-          .venv/bin/pip install "$(grep '^torch==' requirements.txt)" --index-url https://download.pytorch.org/whl/cpu
       - run: .ci/run

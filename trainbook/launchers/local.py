@@ -41,7 +41,11 @@ class Layout:
     @classmethod
     def from_environment(cls, workers: int | None) -> "Layout":
         nodes = _count_from_environment("PET_NNODES", 1)
-        if workers is None:
+        if workers is None and os.environ.get("PET_NPROC_PER_NODE") in ("auto", "cpu", "gpu"):
+            from torch.distributed.run import determine_local_world_size
+
+            workers = determine_local_world_size(os.environ["PET_NPROC_PER_NODE"])
+        elif workers is None:
             workers = _count_from_environment("PET_NPROC_PER_NODE", 1)
         if min(workers, nodes) < 1:
             raise TrainbookError(f"Cannot run {workers} workers on {nodes} nodes: both must be 1 or more.")

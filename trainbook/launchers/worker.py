@@ -49,10 +49,11 @@ def _describe(error: BaseException) -> dict[str, str]:
     return {"kind": error.ename, "error": f"{error.ename} in cell [{error.exec_count}]: {gist}"}
 
 
-def _signal_kernel(number: int) -> None:
-    for kernel in psutil.Process().children():
-        with suppress(psutil.Error):
-            kernel.send_signal(number)
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def main(job: Path) -> int:
@@ -65,11 +66,16 @@ def main(job: Path) -> int:
     # Off the main thread, where nbclient would answer SIGTERM by shutting the kernel down unsaved.
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(execute, job / "notebook.ipynb", job / f"{rank}.ipynb", order["parameters"])
+        told: set[tuple[psutil.Process, int]] = set()
         while not wait([run], timeout=0.2).done:
-            if not launcher.is_running() or launcher.status() == psutil.STATUS_ZOMBIE:
-                _signal_kernel(signal.SIGKILL)
-            elif state["signalled"]:
-                _signal_kernel(signal.SIGTERM)
+            with suppress(psutil.Error):
+                is_orphan = not _is_alive(launcher)
+                number = signal.SIGKILL if is_orphan else signal.SIGTERM
+                # Once each: a second SIGTERM could end a kernel that has saved and is about to say so.
+                for kernel in psutil.Process().children() if is_orphan or state["signalled"] else []:
+                    if (kernel, number) not in told:
+                        told.add((kernel, number))
+                        kernel.send_signal(number)
     error = run.exception()
     write_json(state_file, state | {"ended": time.time()} | (_describe(error) if error else {}))
     return 1 if error else 0

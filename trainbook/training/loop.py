@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 
-from trainbook import training_args, workers
+from trainbook import run_folder, training_args, workers
 from trainbook.batches import Batches
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.files import read_json
@@ -49,7 +49,7 @@ def train(
 
     def open_folder() -> tuple[Path, Path | None]:
         signature = recipe.describe(model, batches, summed_loss, rate_of, schedule | {"steps": steps})
-        path = run.bind(signature, recipe.difference(run.folder.recorded().get("recipe"), signature))
+        path = run.bind(signature, recipe.difference)
         return path, _starting_point(run.folder)
 
     path, start = workers.on_main(open_folder)
@@ -145,6 +145,7 @@ def _fit(
             "the same output_dir then resumes from the last whole checkpoint."
         ) from error
     if any(workers.gather(stop.signalled)):
+        run_folder.release()  # so that a terminal can resume what an idle kernel stopped
         raise RunStopped(f"Stopped and saved at step {trainer.state.global_step}. Run again to resume.")
     if steps_taken := run.steps - (checkpoints.step_of(checkpoint) if checkpoint else 0):
         run.seconds_per_step = summary.metrics["train_runtime"] / steps_taken

@@ -42,10 +42,8 @@ def describe(
     }
 
 
-def difference(before: Mapping[str, Any] | None, now: Mapping[str, Any]) -> str | None:
+def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """What changed, in words, or `None`."""
-    if before is None:
-        return None
     for part, words in _PARTS.items():
         if before[part] != now[part]:
             return words
