@@ -130,7 +130,7 @@ def grouped_rows(rows: Dataset, batch_size: int, steps: int) -> Dataset:
 
 def measure(notebook: Notebook, repeats: int) -> dict[str, list[float]]:
     batch_size, on_cpu = notebook["settings"].batch_size, notebook["run"].device.type == "cpu"
-    rows = grouped_rows(notebook["tokens"]["train"], batch_size, steps=10 if on_cpu else 100)
+    rows = grouped_rows(notebook["tokens"]["train"], batch_size, steps=10 if on_cpu else 25)
     # Padded to 512, every batch costs the same, and on a CPU two of them take as long as ten of ours.
     few_rows = rows.take(2 * batch_size) if on_cpu else rows
     ways: dict[str, tuple[Dataset, Callable[..., float], dict[str, Any]]] = {
@@ -147,12 +147,8 @@ def measure(notebook: Notebook, repeats: int) -> dict[str, list[float]]:
                 seconds = timer(notebook, used, folder, **options)
             if repeat:
                 rates[name].append(len(used) / seconds)
-        if repeat:
-            print(
-                f"round {repeat}:",
-                ", ".join(f"{name} {rate[-1]:.2f}" for name, rate in rates.items()),
-                flush=True,
-            )
+        shown = ", ".join(f"{name} {rate[-1]:.2f}" for name, rate in rates.items() if rate)
+        print(f"round {repeat}: {shown or 'warmed up'}", flush=True)
     return rates
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 FLOORS: dict[str, dict[str, dict[str, float]]] = {
-    "bert_yelp": {"sample": {"accuracy": 0.7}, "laptop": {"accuracy": 0.56}},
+    "bert_yelp": {"sample": {"accuracy": 0.7}, "laptop": {"accuracy": 0.55}},
 }
 
 

@@ -204,6 +204,13 @@ def test_a_folder_with_nothing_trained_takes_corrected_settings(task):
     assert json.loads(Path("run/run.json").read_text())["settings"]["learning_rate"] == 0.1
 
 
+def test_a_folder_that_recorded_another_set_of_parameters_resumes(unbroken, crashed):
+    record = json.loads(Path("run/run.json").read_text())
+    record["settings"]["freed_since"] = record["settings"].pop("max_eval_examples")
+    Path("run/run.json").write_text(json.dumps(record))
+    assert largest_gap(crashed.start(training_args=ON_CPU).train(), unbroken) == 0
+
+
 def test_a_folder_from_a_newer_format_is_refused(crashed):
     record = json.loads(Path("run/run.json").read_text())
     Path("run/run.json").write_text(json.dumps(record | {"format_version": 99}))

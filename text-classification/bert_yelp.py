@@ -22,11 +22,11 @@
 # most of its arithmetic on padding, and how to spend none. Set `data` to your own file, and the same cells
 # train a classifier for your own texts and labels.
 #
-# | preset | trains | on 2 CPU cores | test accuracy | TF-IDF |
+# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample`, shown below | a 6-layer BERT on 400 model-written reviews | SAMPLE_COST | SAMPLE_ACC | 0.85 |
-# | `laptop` | a 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.53 |
-# | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not run; 0.706 is the published score | |
+# | `sample`, shown below | a 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
+# | `laptop` | a 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
+# | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
 # Here is the `laptop` run on 1,000 real Yelp reviews that it had never seen. They come from an older,
 # unbalanced release, so its score does not compare with the published one.
@@ -73,8 +73,8 @@ PRESETS = {
     "max_length":         (64,               192,        512),
     "batch_size":         (16,               16,         32),
     "epochs":             (3,                "auto",     3),
-    "learning_rate":      (2e-4,             1e-4,       2e-5),
-    "head_learning_rate": (5e-3,             5e-3,       2e-5),
+    "learning_rate":      (3e-4,             1e-4,       2e-5),
+    "head_learning_rate": (2e-3,             5e-3,       2e-5),
     "save_steps":         (100,              50,         2000),
 }
 # fmt: on
@@ -88,7 +88,7 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveFloat
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, pipeline
 
 from trainbook import plots
@@ -173,7 +173,8 @@ def predict_with_tfidf() -> dict[str, np.ndarray]:
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S", max_features=200_000)
     features = {"train": words.fit_transform(splits["train"]["text"])}
     features |= {name: words.transform(splits[name]["text"]) for name in ("validation", "test")}
-    fits = [LogisticRegression(C=c, max_iter=300).fit(features["train"], labels["train"]) for c in (1, 10, 100)]
+    candidates = [LinearSVC(C=c, class_weight="balanced", random_state=0) for c in (0.1, 0.3, 1, 3)]
+    fits = [candidate.fit(features["train"], labels["train"]) for candidate in candidates]
     best = max(fits, key=lambda fit: fit.score(features["validation"], labels["validation"]))
     return {name: best.predict(features[name]) for name in ("validation", "test")}
 
@@ -321,7 +322,8 @@ def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
 #
 # The first gradients come through a random head and are mostly noise, so the rate climbs from zero for a
 # tenth of the run, and then falls back to zero to let the weights settle. The encoder needs only a nudge,
-# while the head has everything to learn: in a short run it needs a far higher rate.
+# while the head has everything to learn: in a short run it needs a far higher rate. Do not push the encoder's:
+# at twice the `laptop` rate, some runs collapse into giving one answer to everything.
 
 
 # %%
@@ -375,6 +377,8 @@ scores = {
     "majority class": score(np.full_like(truth, majority), truth),
 }
 plots.table(pd.DataFrame(scores).T)
+if scores["fine-tuned"]["accuracy"] <= scores["majority class"]["accuracy_high"]:
+    say("That is no clear gain on the majority class. Try more rows or steps, or half the learning_rate.")
 
 # %% [markdown]
 # Where do the errors fall? Next to the diagonal, the model has the mood right and the strength wrong. Far

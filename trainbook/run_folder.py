@@ -57,11 +57,11 @@ class RunFolder:
     def claim(self) -> None:
         """Take the folder for this process, until `release` or the process ends."""
         lock_file = (self.path / ".lock").absolute()
-        if _held and Path(_held[0].lock_file) == lock_file and self.record.exists():
-            return
-        release()
         try:
             self._refuse_foreign()
+            if _held and Path(_held[0].lock_file) == lock_file and self.record.exists():
+                return
+            release()
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(13, "Permission denied")
@@ -97,8 +97,9 @@ class RunFolder:
         if recorded.get("notebook") != notebook:
             raise RunFolderError(f"{self.path} holds a run of {recorded.get('notebook')}. {ANOTHER_FOLDER}")
         before = recorded["settings"]
-        # A parameter that a later release adds is absent from old folders, which must still open.
-        names = [name for name in before | dict(settings) if name in before or "." in name]
+        # A later release may add or free a parameter, and old folders must still open. The dotted names
+        # are training_args keys, where absence is itself a value.
+        names = [name for name in before | dict(settings) if "." in name or (name in before and name in settings)]
         changes = [
             f"{name} was {before.get(name)!r} and is now {settings.get(name)!r}"
             for name in names
