@@ -1,15 +1,15 @@
 # ---
 # jupyter:
 #   jupytext:
+#     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
 #     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
-#     cell_metadata_filter: tags,-all
 #     text_representation:
 #       extension: .py
 #       format_name: percent
 #       format_version: '1.3'
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -24,7 +24,7 @@
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample`, shown below | a 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
+# | `sample` (below) | a 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
 # | `laptop` | a 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
@@ -355,6 +355,12 @@ classifier = train(
     run, build_model, batches, summed_loss,
     steps=steps, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of,
 )  # fmt: skip
+
+# %% [markdown]
+# Single batches are noisy, so read the smoothed loss. If it keeps falling while validation accuracy stalls,
+# the model has begun to learn its training rows by heart, and more rows will help more than more epochs.
+
+# %%
 plots.training_curves(run.log())
 if reviews.unused_training_rows and run.seconds_per_step:
     every_row = reviews.rows["train"] + reviews.unused_training_rows
