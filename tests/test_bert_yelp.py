@@ -94,7 +94,7 @@ def test_the_twin_runs_as_a_script(tiny_bert):
     assert "majority class" in done.stdout
 
 
-def test_training_keeps_the_head_and_tail_of_a_long_text(tiny_bert):
+def test_training_keeps_both_ends_of_a_long_text(tiny_bert):
     notebook = run_until_training("bert_yelp", {"model": tiny_bert, "max_length": 9})
     tokenizer = notebook["tokenizer"]
     (ids,) = notebook["tokenize"]([" ".join("abcdefghijklmnop")], 9)["input_ids"]

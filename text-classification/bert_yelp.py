@@ -24,8 +24,8 @@
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample` (below) | a 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
-# | `laptop` | a 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
+# | `laptop` | 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
 # Here is the `laptop` run on 1,000 real Yelp reviews that it had never seen. They come from an older,
@@ -129,7 +129,8 @@ tokenizer = load_tokenizer(settings.model)
 #
 # Three splits have three jobs. The model learns from `train`. Every choice, such as which epoch to keep, is
 # made on `validation`. `test` is scored once, at the end: rows that have guided a choice give a score that
-# is too good. Splits that your data lacks are cut from `train`.
+# is too good. Splits that your data lacks are cut from `train`. (`once_per_machine` just calls its
+# function; when several workers run this notebook, it spares them from each repeating the work.)
 #
 # The `sample` reviews and their stars are **model-written**, about no real business. They are shorter and
 # plainer than real reviews, so their score shows that the notebook works, and no more.
@@ -195,19 +196,19 @@ print(tokenizer.convert_ids_to_tokens(tokenizer("The gnocchi were unforgettable.
 
 # %% [markdown]
 # Long texts cost the most to train on, so training cuts them to `max_length`. Reviewers tend to open with a
-# verdict and close with one, so we keep the head and the tail and drop the middle. Validation and test
+# verdict and close with one, so we keep both ends and drop the middle. Validation and test
 # texts are read as the saved model will read them in use: from the start, as far as its positions go.
 
 
 # %%
-def keep_head_and_tail(ids: list[int], limit: int) -> list[int]:
-    head = max(limit // 3, 1)
-    return ids if len(ids) <= limit else ids[:head] + ids[head - limit :]
+def keep_both_ends(ids: list[int], limit: int) -> list[int]:
+    opening = max(limit // 3, 1)
+    return ids if len(ids) <= limit else ids[:opening] + ids[opening - limit :]
 
 
 def tokenize(texts: list[str], cut_to: int | None) -> dict[str, list[Any]]:
     whole = tokenizer(texts, truncation=cut_to is None, verbose=False)["input_ids"]
-    kept = [keep_head_and_tail(ids, cut_to) for ids in whole] if cut_to else whole
+    kept = [keep_both_ends(ids, cut_to) for ids in whole] if cut_to else whole
     return {"input_ids": kept, "length": list(map(len, kept)), "uncut_length": list(map(len, whole))}
 
 
@@ -323,7 +324,7 @@ def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
 # The first gradients come through a random head and are mostly noise, so the rate climbs from zero for a
 # tenth of the run, and then falls back to zero to let the weights settle. The encoder needs only a nudge,
 # while the head has everything to learn: in a short run it needs a far higher rate. Do not push the encoder's:
-# at twice the `laptop` rate, some runs collapse into giving one answer to everything.
+# at twice the `laptop` rate, some runs collapse and do no better than the majority class.
 
 
 # %%
@@ -452,5 +453,5 @@ if run.is_main:  # with several workers, only the first has written the model
 # **Things to try.** Judge each by validation accuracy, and leave the test score for the winner.
 #
 # 1. Set `head_learning_rate` to the value of `learning_rate`. How much later does the loss leave 1.61?
-# 2. Make `keep_head_and_tail` keep the head alone, on the `laptop` preset. What was the ending worth?
+# 2. Make `keep_both_ends` keep the opening alone, on the `laptop` preset. What was the ending worth?
 # 3. Add `label_smoothing=0.1` to the loss, and look at the confidence of the worst mistakes.
