@@ -133,6 +133,13 @@ def test_a_finished_run_trains_nothing_even_without_its_checkpoints(task, capsys
     assert results_of("run") == results
 
 
+def test_a_finished_run_opens_without_its_model_card(task):
+    first = task.start().train()
+    task.finish()
+    Path("run/model/README.md").unlink()
+    assert largest_gap(task.start().train(), first) == 0
+
+
 def test_a_run_that_died_after_its_last_step_finishes_without_another(task):
     first = task.start().train()
     assert largest_gap(task.start().train(), first) == 0

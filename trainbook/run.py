@@ -108,7 +108,7 @@ class Run:
             # The reader ran the cell again. Only an unfinished, unchanged training continues.
             if difference or self.folder.is_finished or self._data_differs():
                 self.folder = RunFolder(self._claim_folder(None))
-                self._started, self._earlier_seconds = time.monotonic(), 0.0
+                self.count_earlier_time(0.0)
         elif self.folder.holds_training:
             self._refuse_other_data()
             if difference:

@@ -11,8 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import psutil
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError
 from trainbook.files import read_json
 from trainbook.run_folder import RunFolder
+from trainbook.signals import handling_stop_signals
 
 POLL_SECONDS = 0.25
 # After one worker fails, the others get this long to save their notebooks.
@@ -81,7 +81,8 @@ def launch(
 ) -> Outcome:
     """Run the notebook on each worker. `folder` gets the report, and is `None` on all nodes but the first."""
     was_finished = folder is not None and folder.is_finished
-    with tempfile.TemporaryDirectory(prefix="trainbook-") as scratch, _noting_signals() as signals:
+    signals: list[int] = []
+    with tempfile.TemporaryDirectory(prefix="trainbook-") as scratch, handling_stop_signals(signals.append):
         job = Path(scratch)
         nbformat.write(notebook, job / "notebook.ipynb")
         (job / "job.json").write_text(json.dumps({"parameters": parameters, "launcher": os.getpid()}))
@@ -141,18 +142,6 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    before = {number: signal.signal(number, lambda got, frame: received.append(got)) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _watch(process: subprocess.Popen[bytes], job: Path, signals: list[int]) -> list[dict[str, Any]]:

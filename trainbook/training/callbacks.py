@@ -2,11 +2,8 @@
 
 import json
 import signal
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -42,18 +39,7 @@ class StopTogether(TrainerCallback):
         self.trainer = trainer
         self.signalled = False
 
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
-        before = {number: signal.signal(number, self._note_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+    def note_signal(self, number: int) -> None:
         if self.signalled and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.signalled = True

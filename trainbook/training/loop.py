@@ -16,6 +16,7 @@ from trainbook.files import read_json
 from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.run_folder import RunFolder
+from trainbook.signals import handling_stop_signals
 from trainbook.training import callbacks, checkpoints, recipe
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
 
@@ -54,7 +55,8 @@ def train(
 
     path, start = workers.on_main(open_folder)
     run.folder = RunFolder(path)
-    _require_on_all_workers(start)
+    if start:
+        _require_on_all_workers(start, "config.json" if start == run.folder.model else checkpoints.MANIFEST)
     if start == run.folder.model:
         say(f"{run.folder.path} is already finished: training nothing, and reporting on its saved model.")
         model.load_state_dict(type(model).from_pretrained(start).state_dict())
@@ -88,8 +90,8 @@ def _starting_point(folder: RunFolder) -> Path | None:
     return checkpoint
 
 
-def _require_on_all_workers(start: Path | None) -> None:
-    seen = workers.gather(start is None or any((start / name).exists() for name in ("manifest.json", "README.md")))
+def _require_on_all_workers(start: Path, telltale_file: str) -> None:
+    seen = workers.gather((start / telltale_file).exists())
     if not all(seen):
         raise TrainbookError(
             f"Worker {seen.index(False)} cannot see {start}, which worker 0 continues from. "
@@ -134,7 +136,7 @@ def _fit(
     if checkpoint:
         run.count_earlier_time(read_json(checkpoint / checkpoints.MANIFEST)["seconds"])
     try:
-        with stop.catching_signals():
+        with handling_stop_signals(stop.note_signal):
             summary = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a full disk as RuntimeError
         if saver.unsealed is None or not workers.is_main():
