@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import datasets
 import pandas as pd
 import xxhash
 
+from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
 from trainbook.readers.sources import SPLITS, read_source
@@ -174,18 +174,9 @@ def _fingerprint(splits: dict[str, pd.DataFrame], label_names: list[str]) -> str
 
 def _memory_mapped(splits: dict[str, pd.DataFrame], fingerprint: str) -> datasets.DatasetDict:
     """On disk, a machine's workers share the rows, and `Dataset.map` caches what it makes of them."""
-    folder = Path(datasets.config.HF_DATASETS_CACHE) / "trainbook" / fingerprint
-    try:
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                rows = {name: datasets.Dataset.from_pandas(splits[name], preserve_index=False) for name in SPLITS}
-                datasets.DatasetDict(rows).save_to_disk(Path(scratch) / "rows")
-                (Path(scratch) / "rows").rename(folder)
-    except OSError as error:
-        if not folder.exists():  # otherwise another run stored the same rows first
-            raise TrainbookError(
-                f"Cannot cache the rows in {folder.parent}: {error.strerror}. "
-                "Set HF_DATASETS_CACHE to a writable folder with free space."
-            ) from error
-    return datasets.DatasetDict.load_from_disk(folder)
+
+    def store(folder: Path) -> None:
+        rows = {name: datasets.Dataset.from_pandas(splits[name], preserve_index=False) for name in SPLITS}
+        datasets.DatasetDict(rows).save_to_disk(folder)
+
+    return datasets.DatasetDict.load_from_disk(cached_folder("labelled-1", fingerprint, store))

@@ -1,0 +1,66 @@
+"""What is made once from the data and kept on disk. An entry is whole or absent, whatever kills its maker."""
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import datasets
+import xxhash
+from filelock import FileLock
+
+from trainbook.errors import TrainbookError
+from trainbook.files import read_json, write_json
+from trainbook.progress import say
+
+_SIZES = "sizes.json"
+
+
+def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object]) -> Path:
+    """The folder that `fill` wrote for this key. Of several processes, one fills it while the others wait.
+
+    A change in how an entry is made needs a new `kind`, so that old entries are not taken for new ones.
+    """
+    key = xxhash.xxh3_128_hexdigest(json.dumps(depends_on).encode())
+    folder = Path(datasets.config.HF_DATASETS_CACHE) / "trainbook" / f"{kind}-{key}"
+    if _is_whole(folder):
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_whole(folder):
+                _make(folder, fill)
+    except OSError as error:
+        raise TrainbookError(
+            f"Cannot cache the data in {folder.parent}: {error.strerror}. "
+            "Set HF_DATASETS_CACHE to a writable folder with free space."
+        ) from error
+    return folder
+
+
+def _make(folder: Path, fill: Callable[[Path], object]) -> None:
+    if folder.exists():
+        say(f"The cache entry {folder.name} is damaged, so it is made again.")
+        shutil.rmtree(folder)
+    draft = folder.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        fill(draft)
+        files = filter(Path.is_file, draft.rglob("*"))
+        write_json(
+            draft / _SIZES, {"files": {str(file.relative_to(draft)): file.stat().st_size for file in files}}
+        )
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return all(
+            (folder / name).stat().st_size == size for name, size in read_json(folder / _SIZES)["files"].items()
+        )
+    except (OSError, ValueError, KeyError):
+        return False
