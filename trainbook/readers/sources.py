@@ -29,19 +29,17 @@ def read_source(data: str) -> dict[str, pd.DataFrame]:
         return _read_folder(path)
     if path.exists():
         return {"train": read_table(path)}
-    if not _HUB_ID.fullmatch(data) or data.lower().endswith(_FILE_ENDINGS):
-        raise TrainbookError(f"data {data} does not exist (looked for {path.absolute()}). Check the path.")
-    return _read_hub(data)
+    return {name: from_arrow(rows.data.table) for name, rows in load_from_hub(data).items()}
 
 
-def _split_name(name: str) -> str:
+def split_name(name: str) -> str:
     return _SPLIT_ALIASES.get(name.lower(), name.lower())
 
 
 def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:
     files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in SUFFIXES]
     files = [path for path in files if not path.name.startswith(".")]
-    splits = [_split_name(path.stem) for path in files]
+    splits = [split_name(path.stem) for path in files]
     if "train" not in splits or len(set(splits)) < len(splits) or not set(splits) <= set(SPLITS):
         raise TrainbookError(
             f"data {folder} should hold one file named train, and at most one each named validation and test "
@@ -50,7 +48,11 @@ def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:
     return {split: read_table(path) for split, path in zip(splits, files, strict=True)}
 
 
-def _read_hub(hub_id: str) -> dict[str, pd.DataFrame]:
+def load_from_hub(hub_id: str, config: str | None = None) -> dict[str, datasets.Dataset]:
+    """The splits of a name that is no local path, from the mirror if there is one."""
+    if not _HUB_ID.fullmatch(hub_id) or hub_id.lower().endswith(_FILE_ENDINGS):
+        looked_for = Path(hub_id).expanduser().absolute()
+        raise TrainbookError(f"data {hub_id} does not exist (looked for {looked_for}). Check the path.")
     mirror = os.environ.get("TRAINBOOK_MIRROR")
     source = str(Path(mirror).expanduser() / hub_id) if mirror else hub_id
     if mirror and not Path(source).is_dir():
@@ -59,14 +61,14 @@ def _read_hub(hub_id: str) -> dict[str, pd.DataFrame]:
             "Copy the data set there, or unset TRAINBOOK_MIRROR to use the Hub."
         )
     try:
-        loaded = datasets.load_dataset(source)
+        loaded = datasets.load_dataset(source, config)
     except Exception as error:  # network, access and layout failures share no base class
         cause = first_line(error).split(": LocalEntryNotFoundError")[0]
         raise TrainbookError(
             f"Cannot load data {hub_id} from {source if mirror else 'the Hub'}: {cause}. Check the id and "
             "the connection; with no internet, give a file or set TRAINBOOK_MIRROR to a folder with a copy."
         ) from error
-    tables = {_split_name(str(name)): from_arrow(rows.data.table) for name, rows in loaded.items()}
+    tables = {split_name(str(name)): rows for name, rows in loaded.items()}
     if "train" not in tables:
         raise TrainbookError(f"data {hub_id} has no train split, only {', '.join(tables)}. Choose other data.")
     return tables

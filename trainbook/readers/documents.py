@@ -1,0 +1,64 @@
+"""From lines to documents, which arrive in passages so that one of any size fits in memory."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile
+from typing import NamedTuple
+
+from trainbook.progress import Progress
+from trainbook.readers.text_parts import Part
+
+PASSAGE_CHARACTERS = 50_000
+_WIKITEXT_TITLE = re.compile(r" = [^=].* = \n?")
+
+
+class Passage(NamedTuple):
+    """Whole lines of one document, none of them blank, with accents in their composed form."""
+
+    text: str
+    opens_document: bool
+
+
+def read_passages(parts: Sequence[Part], activity: str) -> Iterator[Passage]:
+    """A document ends at a blank line, and at the end of its part."""
+    progress = Progress(f"{activity} MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
+
+    def blocks_of(part: Part, earlier_bytes: int) -> Iterator[list[str]]:
+        for lines, bytes_read in part.blocks():
+            yield lines
+            progress.update((earlier_bytes + bytes_read) // 10**6)
+
+    earlier_bytes = 0
+    for part in parts:
+        lines = dropwhile(lambda line: not line.strip(), chain.from_iterable(blocks_of(part, earlier_bytes)))
+        first = next(lines, "")
+        is_wikitext = _WIKITEXT_TITLE.fullmatch(first)
+        yield from _passages(chain([first], _wikitext_articles(lines) if is_wikitext else lines))
+        earlier_bytes += part.size
+    progress.update(progress.total)
+
+
+def _passages(lines: Iterable[str]) -> Iterator[Passage]:
+    held: list[str] = []
+    characters, opens_document = 0, True
+    for line in chain(map(str.strip, lines), [""]):
+        if line:
+            held.append(line)
+            characters += len(line)
+        if held and (not line or characters >= PASSAGE_CHARACTERS):
+            yield Passage(unicodedata.normalize("NFC", "\n".join(held)), opens_document)
+            held, characters, opens_document = [], 0, False
+        opens_document |= not line
+
+
+def _wikitext_articles(lines: Iterable[str]) -> Iterator[str]:
+    """WikiText has blank lines around every heading, and `<unk>` for each rare word."""
+    after_blank = False
+    for line in lines:
+        if after_blank and _WIKITEXT_TITLE.fullmatch(line):
+            yield ""
+        after_blank = not line.strip()
+        if not after_blank:
+            yield line.replace("<unk>", "[UNK]")

@@ -1,0 +1,147 @@
+"""One file or Hub split as a stream of lines, in bounded memory. An empty line separates documents."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import datasets
+import xxhash
+
+from trainbook.errors import TrainbookError, first_line
+from trainbook.readers.python_docs import python_docs
+
+# A longer line is read as several, so that a corpus without line breaks fits in memory too.
+LONGEST_LINE = 100_000
+# Some lines, and the bytes of the source that have been read so far.
+Block = tuple[list[str], int]
+_ROWS_PER_BLOCK = 100
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """UTF-8, or UTF-16 with a byte-order mark. It may be gzipped."""
+
+    path: Path
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def checksum(self) -> str:
+        with self._explained():
+            return _checksum(self.path)
+
+    def blocks(self) -> Iterator[Block]:
+        with self._explained(), self._open("strict") as (text, raw):
+            unfinished = ""
+            while piece := text.read(LONGEST_LINE):
+                if "\0" in piece:
+                    raise TrainbookError(f"{self.path} is not plain text. Export its text as a UTF-8 .txt file.")
+                *lines, unfinished = (unfinished + piece).split("\n")
+                if len(unfinished) > LONGEST_LINE:
+                    *pieces, unfinished = _in_pieces(unfinished)
+                    lines += pieces
+                yield lines, raw.tell()
+            if unfinished:
+                yield [unfinished], raw.tell()
+
+    @contextmanager
+    def _open(self, errors: str) -> Iterator[tuple[TextIO, io.BufferedReader]]:
+        with self.path.open("rb") as raw:
+            content: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            is_utf16 = content.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            with io.TextIOWrapper(content, "utf-16" if is_utf16 else "utf-8-sig", errors) as text:
+                yield text, raw
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeDecodeError as error:
+            where = f", line {self._first_undecoded_line()}," if error.encoding == "utf-8" else ""
+            raise TrainbookError(
+                f"{self.path}{where} is not UTF-8 text. Save it again with the UTF-8 encoding, for example "
+                "with: iconv -f windows-1252 -t utf-8"
+            ) from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise TrainbookError(
+                f"Cannot read {self.path}: {first_line(error)}. Check it, or copy it again."
+            ) from error
+
+    def _first_undecoded_line(self) -> int:
+        with self._open("surrogateescape") as (text, _):
+            return next(number for number, line in enumerate(text, start=1) if _UNDECODED.search(line))
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """A row is a document, unless the table is a text file in disguise, with blank rows between its documents."""
+
+    rows: datasets.Dataset
+    column: str
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.data.nbytes)
+
+    def checksum(self) -> str:
+        return " ".join([self.column, *(_checksum(Path(file["filename"])) for file in self.rows.cache_files)])
+
+    def blocks(self) -> Iterator[Block]:
+        opening = [text.strip() for text in islice(chain.from_iterable(self._texts()), 1000)]
+        rows_are_lines = opening.count("") > 0.02 * len(opening) and not any("\n" in text for text in opening)
+        size, done = self.size, 0
+        for texts in self._texts():
+            done += len(texts)
+            yield texts if rows_are_lines else _as_documents(texts), size * done // len(self.rows)
+
+    def _texts(self) -> Iterator[list[str]]:
+        for batch in self.rows.select_columns(self.column).iter(_ROWS_PER_BLOCK):
+            yield [text or "" for text in batch[self.column]]
+
+
+@dataclass(frozen=True)
+class PythonDocs:
+    size = 1
+
+    def checksum(self) -> str:
+        return xxhash.xxh3_128_hexdigest("\n\n".join(python_docs()).encode())
+
+    def blocks(self) -> Iterator[Block]:
+        yield _as_documents(python_docs()), self.size
+
+
+Part = TextFile | TextColumn | PythonDocs
+
+
+def _as_documents(texts: Iterable[str]) -> list[str]:
+    lines = []
+    for text in texts:
+        lines += [piece for line in text.splitlines() if line.strip() for piece in _in_pieces(line)]
+        lines.append("")
+    return lines
+
+
+def _in_pieces(line: str) -> Iterator[str]:
+    start = 0
+    while len(line) - start > LONGEST_LINE:
+        space = line.rfind(" ", start + LONGEST_LINE // 2, start + LONGEST_LINE)
+        end = space if space > 0 else start + LONGEST_LINE
+        yield line[start:end]
+        start = end
+    yield line[start:]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
