@@ -23,7 +23,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Names and paths stay text even when they look like numbers, as a sweep's folder 1e-4 does.
-_TEXT_PARAMETERS = re.compile(r"data|model|output_dir|\w+_column")
+_TEXT_PARAMETERS = re.compile(r"\w*data|data_config|model|output_dir|\w+_column")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

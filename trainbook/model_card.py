@@ -10,6 +10,10 @@ from typing import Any
 def model_card(results: Mapping[str, Any]) -> str:
     settings, data = results["settings"], results["data"]
     rows = ", ".join(f"{count:,} {split}" for split, count in data.get("rows", {}).items())
+    sources = ", ".join(
+        map(_public_name, settings["data"] if isinstance(settings["data"], list) else [settings["data"]])
+    )
+    sizes = dict.fromkeys(str(phase["batch_size"]) for phase in settings.get("phases", [settings]))
     scores = [
         f"| {_plain(name)} | {_score(value)} | {_score(results['baseline'].get(name))} |"
         for name, value in results["metrics"].items()
@@ -20,10 +24,10 @@ def model_card(results: Mapping[str, Any]) -> str:
         "tags: [trainbook]",
         "---",
         "",
-        f"# {_public_name(settings['model'])}, trained on {_public_name(data.get('source', 'unnamed data'))}",
+        f"# {_public_name(settings['model'] or 'A new model')}, trained on {sources}",
         "",
         f"Made by trainbook's `{results['notebook']}` notebook, preset `{settings['preset']}`: "
-        f"{results['steps']:,} steps of {settings['batch_size']} examples, in {results['precision']}, "
+        f"{results['steps']:,} steps of {' then '.join(sizes)} examples, in {results['precision']}, "
         f"with seed {settings['seed']}. Rows: {rows}.",
         "",
         "| on held-out rows | this model | baseline |",
@@ -32,7 +36,7 @@ def model_card(results: Mapping[str, Any]) -> str:
         "",
         "The scores hold for data like those rows. The terms of the base model and of the data still apply.",
     ]
-    if str(data.get("source")).startswith("sample:"):
+    if settings["data"] == "sample:reviews":
         lines += [
             "",
             "The data is trainbook's bundled, model-written sample, so this model is a demonstration.",

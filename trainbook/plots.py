@@ -33,13 +33,13 @@ MOST_CLASSES_DRAWN = 20
 
 
 @contextmanager
-def _figure(description: str, panels: int = 1, size: tuple[float, float] = (9, 3)) -> Iterator[list[Axes]]:
+def figure(description: str, panels: int = 1, size: tuple[float, float] = (9, 3)) -> Iterator[list[Axes]]:
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=size, dpi=100, layout="constrained")
-        yield list(figure.subplots(1, panels, squeeze=False)[0])
+        canvas = Figure(figsize=size, dpi=100, layout="constrained")
+        yield list(canvas.subplots(1, panels, squeeze=False)[0])
         if in_notebook() and workers.is_main():
             png = io.BytesIO()
-            figure.savefig(png, format="png", metadata={"Software": None})
+            canvas.savefig(png, format="png", metadata={"Software": None})
             shown = {"image/png": png.getvalue(), "text/plain": description}
             display(shown, raw=True, metadata={"image/png": {"alt": description}})
 
@@ -59,6 +59,11 @@ def table(rows: pd.DataFrame, longest_text: int = 300) -> None:
     markup = markup.replace("<td>", '<td style="text-align: left">').replace(
         "<th>", '<th style="text-align: left">'
     )
+    show_markup(markup, text)
+
+
+def show_markup(markup: str, text: str) -> None:
+    """Escaped HTML in a notebook, and `text` in a terminal."""
     if in_notebook():
         markup = f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
         display({"text/html": markup, "text/plain": text}, raw=True)
@@ -69,7 +74,7 @@ def table(rows: pd.DataFrame, longest_text: int = 300) -> None:
 def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, float], real: float) -> None:
     """The lengths in tokens, and how many tokens each way of batching computes per `real` one."""
     lengths = np.asarray(lengths)
-    with _figure("Lengths in tokens, and the share of each batching that is padding", 2) as (left, right):
+    with figure("Lengths in tokens, and the share of each batching that is padding", 2) as (left, right):
         longest = max(np.quantile(lengths, 0.99), 1)
         left.hist(np.minimum(lengths, longest), bins=40, color=BLUE)
         if cut_at < longest:
@@ -92,7 +97,7 @@ def training_curves(log: pd.DataFrame) -> None:
     if log.empty:
         return
     scores = [column for column in log if column.startswith("validation_")]
-    with _figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
+    with figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
         loss, rate, *others = panels
         loss.plot(log["step"], log["loss"], color=GREY, linewidth=1, label="as logged")
         smooth = log["loss"].rolling(max(len(log) // 8, 1), center=True, min_periods=1).mean()
@@ -127,7 +132,7 @@ def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_name
     names = [name if len(name) <= 18 else name[:17] + "…" for name in (label_names[index] for index in drawn)]
     side = max(3.6, 0.36 * len(drawn) + 1)
     size = ((side + 0.4) * len(predictions), side)
-    with _figure("Confusion matrix of " + " and of ".join(predictions), len(predictions), size) as panels:
+    with figure("Confusion matrix of " + " and of ".join(predictions), len(predictions), size) as panels:
         for panel, (title, predicted) in zip(panels, predictions.items(), strict=True):
             counts = confusion_matrix(truth, predicted, labels=range(len(label_names)))[np.ix_(drawn, drawn)]
             shares = counts / np.maximum(support[drawn, None], 1)

@@ -25,7 +25,7 @@ Preset = Literal["sample", "laptop", "full"]
 PRESET_NAMES: tuple[str, ...] = get_args(Preset)
 
 
-def _parse_text(value: Any) -> Any:
+def parse_text(value: Any) -> Any:
     """`papermill -p` hands over a list or a dict as text."""
     try:
         return yaml.safe_load(value) if isinstance(value, str) else value
@@ -33,7 +33,7 @@ def _parse_text(value: Any) -> Any:
         return value
 
 
-FromText = BeforeValidator(_parse_text)
+FromText = BeforeValidator(parse_text)
 RowLimit = PositiveInt | Literal["all"]
 
 

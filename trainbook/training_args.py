@@ -26,7 +26,7 @@ _REFUSED = {
     "Run again with the same output_dir to resume": "resume_from_checkpoint ignore_data_skip",
     "Edit the notebook's loss function": "label_smoothing_factor average_tokens_across_devices",
     "The notebook's Batches choose each step's rows": "train_sampling_strategy dataloader_drop_last",
-    "Validation runs after each epoch, and the best weights are kept": (
+    "The notebook decides when to validate, and keeps the best weights": (
         "eval_strategy eval_steps eval_on_start load_best_model_at_end metric_for_best_model"
     ),
     "Set HF_TOKEN in the environment, since settings are saved with the run": "hub_token",

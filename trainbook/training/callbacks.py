@@ -32,6 +32,18 @@ class SeedEachStep(TrainerCallback):
         torch.manual_seed(int(entropy.generate_state(1)[0]))
 
 
+class FollowRates(TrainerCallback):
+    """Set the learning rate from the step alone. There is no scheduler's state to restore, or to fall behind."""
+
+    def __init__(self, trainer: SharedBatchTrainer, rate_at: Callable[[int], float]) -> None:
+        self.trainer, self.rate_at = trainer, rate_at
+
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        rate = self.trainer.extra_logs["learning_rate"] = self.rate_at(state.global_step)
+        for group in kwargs["optimizer"].param_groups:
+            group["lr"] = rate * (group["initial_lr"] / args.learning_rate)
+
+
 class StopTogether(TrainerCallback):
     """All workers stop at the same step: after a signal to any of them, or on a loss that is not finite."""
 
@@ -53,22 +65,22 @@ class StopTogether(TrainerCallback):
 
 
 class KeepBest(TrainerCallback):
-    """Validate after each epoch and after the last step, and hold the weights that scored highest."""
+    """Validate when the batches say so and after the last step, and hold the weights that scored best."""
 
-    def __init__(self, trainer: SharedBatchTrainer, validate: Validate) -> None:
-        self.trainer, self.validate = trainer, validate
+    def __init__(self, trainer: SharedBatchTrainer, validate: Validate, lower_is_better: bool) -> None:
+        self.trainer, self.validate, self.sign = trainer, validate, -1 if lower_is_better else 1
         self.best: dict[str, Any] | None = None
         self.weights: dict[str, Tensor] = {}
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
-        if step % self.trainer.batches.steps_per_epoch and step < state.max_steps:
+        if not self.trainer.batches.validates_after(step) and step < state.max_steps:
             return
         scores = {name: float(score) for name, score in self.validate(kwargs["model"]).items()}
-        self.trainer.extra_logs = {f"validation_{name}": score for name, score in scores.items()}
+        self.trainer.extra_logs |= {f"validation_{name}": score for name, score in scores.items()}
         control.should_log = True
         name, score = next(iter(scores.items()))
-        if self.best is None or score >= self.best["score"]:
+        if self.best is None or self.sign * score >= self.sign * self.best["score"]:
             self.best = {"step": step, "metric": name, "score": score}
             self.weights = _copy_weights(kwargs["model"])
 

@@ -1,16 +1,19 @@
 """`train`: start, resume or reopen the training that a run folder holds."""
 
-from collections.abc import Callable, Mapping
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers import PreTrainedModel, set_seed
+from transformers import PreTrainedModel, TrainingArguments, set_seed
 
 from trainbook import run_folder, training_args, workers
-from trainbook.batches import Batches
+from trainbook.batches import Batches, PhasedBatches
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.files import read_json
 from trainbook.progress import say
@@ -27,29 +30,34 @@ CHECKPOINTS_KEPT = 2
 def train(
     run: Run,
     build_model: Callable[[], Model],
-    batches: Batches,
+    batches: Batches | PhasedBatches,
     summed_loss: SummedLoss,
     *,
     steps: int,
     validate: callbacks.Validate,
+    lower_is_better: bool = False,
     schedule: Mapping[str, Any] | None = None,
+    rate_at: Callable[[int], float] | None = None,
     learning_rate_of: Callable[[str], float] | None = None,
 ) -> Model:
     """Train a new model from `build_model`, and return it in fp32 with its best weights on validation.
 
-    `summed_loss(model, batch)` is a sum over the batch's targets; the division by their global count is
-    done here. `validate(model)` returns scores by name, and the highest first score picks the weights.
+    `summed_loss(model, batch)` is a sum over the batch's `labels`; the division by their global count is
+    done here. A loss of several terms is a dict of sums, each under the name of its own `*labels` in the batch.
+    `validate(model)` returns scores by name, and the best first score picks the weights.
     `schedule` holds `TrainingArguments` that the `training_args` parameter may override.
+    `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
     """
     schedule = dict(schedule or {})
-    rate_of = learning_rate_of or (lambda name: run.settings.learning_rate)
+    rates = {"rates": recipe.sample_rates(rate_at, steps)} if rate_at else {}
+    rate_of = learning_rate_of or (lambda name: _base_rate(run))
     set_seed(run.settings.seed)
     model = build_model()
     run.steps = steps
 
     def open_folder() -> tuple[Path, Path | None]:
-        signature = recipe.describe(model, batches, summed_loss, rate_of, schedule | {"steps": steps})
+        signature = recipe.describe(model, batches, summed_loss, rate_of, schedule | rates | {"steps": steps})
         path = run.bind(signature, recipe.difference)
         return path, _starting_point(run.folder)
 
@@ -64,8 +72,12 @@ def train(
         say("No steps to take: the model stays as it was loaded.")
         workers.on_main(callbacks.rewind_log, run.folder.log, 0)
     else:
-        options = schedule | run.options
-        weights = _fit(run, model, batches, summed_loss, rate_of, validate, options, start)
+        arguments, keep, log_every = _trainer_options(run, schedule | run.options)
+        trainer = SharedBatchTrainer(batches, summed_loss, rate_of, model=model, args=arguments)
+        if rate_at:
+            trainer.add_callback(callbacks.FollowRates(trainer, rate_at))
+        best = callbacks.KeepBest(trainer, validate, lower_is_better)
+        weights = _fit(run, trainer, best, start, keep, log_every)
         # A new model is free of Trainer's wrappers for mixed precision and sharding.
         model = build_model()
         model.load_state_dict(weights)
@@ -99,31 +111,37 @@ def _require_on_all_workers(start: Path, telltale_file: str) -> None:
         )
 
 
-def _fit(
-    run: Run,
-    model: PreTrainedModel,
-    batches: Batches,
-    summed_loss: SummedLoss,
-    learning_rate_of: Callable[[str], float],
-    validate: callbacks.Validate,
-    options: dict[str, Any],
-    checkpoint: Path | None,
-) -> dict[str, Tensor]:
+def _base_rate(run: Run) -> float:
+    """A notebook with `rate_at` may have no single peak, and then any rate serves to start the optimizer."""
+    return run.settings.learning_rate or 1.0
+
+
+def _trainer_options(run: Run, options: dict[str, Any]) -> tuple[TrainingArguments, int | None, int]:
+    """Trainer's arguments, and two that the callbacks take over: the checkpoints kept and the log's interval."""
     keep = options.pop("save_total_limit", CHECKPOINTS_KEPT)
     log_every = int(options.pop("logging_steps", min(max(run.steps // 100, 1), 100)))
     fixed = {
         "output_dir": str(run.folder.path),
         "max_steps": run.steps,
-        "learning_rate": run.settings.learning_rate,
+        "learning_rate": _base_rate(run),
         "seed": run.settings.seed,
         # The callbacks decide when to log and save: Trainer would keep a checkpoint's old intervals.
         "logging_strategy": "no",
         "save_strategy": "no",
         "logging_nan_inf_filter": False,
     }
-    arguments = training_args.build(options | fixed)
-    trainer = SharedBatchTrainer(batches, summed_loss, learning_rate_of, model=model, args=arguments)
-    stop, best = callbacks.StopTogether(trainer), callbacks.KeepBest(trainer, validate)
+    return training_args.build(options | fixed), keep, log_every
+
+
+def _fit(
+    run: Run,
+    trainer: SharedBatchTrainer,
+    best: callbacks.KeepBest,
+    checkpoint: Path | None,
+    keep: int | None,
+    log_every: int,
+) -> dict[str, Tensor]:
+    stop = callbacks.StopTogether(trainer)
     saver = callbacks.SaveWhole(run, keep, best, checkpoint)
     for callback in (
         callbacks.SeedEachStep(),
@@ -136,7 +154,7 @@ def _fit(
     if checkpoint:
         run.count_earlier_time(read_json(checkpoint / checkpoints.MANIFEST)["seconds"])
     try:
-        with handling_stop_signals(stop.note_signal):
+        with handling_stop_signals(stop.note_signal), _tied_weights_unreported(trainer.model):
             summary = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a full disk as RuntimeError
         if saver.unsealed is None or not workers.is_main():
@@ -154,3 +172,19 @@ def _fit(
     assert best.best is not None  # the last step is always validated
     say("Keeping step {step}, with validation {metric} {score:.3f}.".format(**best.best))
     return best.weights
+
+
+@contextmanager
+def _tied_weights_unreported(model: Any) -> Iterator[None]:
+    """A tied weight is saved under one of its names, and on resuming Trainer warns that the others are missing."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        missing = record.getMessage().partition("missing keys in the checkpoint")[2]
+        return not missing or not set(re.findall("'(.+?)'", missing)) <= set(model.all_tied_weights_keys)
+
+    logger = logging.getLogger("transformers.trainer")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)

@@ -11,8 +11,8 @@ import torch
 import xxhash
 from torch import nn
 
-from trainbook.batches import Batches
-from trainbook.training.trainer import SummedLoss
+from trainbook.batches import Batches, PhasedBatches
+from trainbook.training.trainer import SummedLoss, loss_terms
 
 PROBE_ROWS = 8
 # Far above what rounding moves between machines, and far below what an edit does.
@@ -26,7 +26,7 @@ _PARTS = {
 
 def describe(
     model: nn.Module,
-    batches: Batches,
+    batches: Batches | PhasedBatches,
     summed_loss: SummedLoss,
     learning_rate_of: Callable[[str], float],
     schedule: Mapping[str, Any],
@@ -42,6 +42,11 @@ def describe(
     }
 
 
+def sample_rates(rate_at: Callable[[int], float], steps: int) -> list[str]:
+    """Enough of a schedule to tell it from another, rounded so that every machine agrees."""
+    return [f"{rate_at(step):.4g}" for step in range(0, steps, max(steps // 500, 1))]
+
+
 def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """What changed, in words, or `None`."""
     for part, words in _PARTS.items():
@@ -53,12 +58,12 @@ def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _probe(model: nn.Module, batches: Batches, summed_loss: SummedLoss) -> list[str]:
+def _probe(model: nn.Module, batches: Batches | PhasedBatches, summed_loss: SummedLoss) -> list[str]:
     """The untrained model's loss and gradient norm on the first rows. It sees an edit in any cell."""
     model.eval()
     total = 0.0
     for row in batches.indices(0)[:PROBE_ROWS, None]:
-        loss = summed_loss(model, batches.load(row))
+        loss = torch.stack(list(loss_terms(summed_loss(model, batches.load(0, row))).values())).sum()
         loss.backward()
         total += loss.item()
     norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])

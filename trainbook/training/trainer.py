@@ -1,6 +1,6 @@
 """The `Trainer` subclass: it shares out each global batch, and divides the loss by the global count."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -10,16 +10,23 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedModel, PrinterCallback, Trainer
 
 from trainbook import workers
-from trainbook.batches import Batch, Batches
+from trainbook.batches import Batch, Batches, PhasedBatches
 
-SummedLoss = Callable[[Any, Batch], Tensor]
+SummedLoss = Callable[[Any, Batch], Tensor | Mapping[str, Tensor]]
 IGNORED_LABEL = -100
+
+
+def loss_terms(loss: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Each sum, under the name of the labels that it runs over."""
+    return loss if isinstance(loss, Mapping) else {"labels": loss}
 
 
 class Shares(Dataset[dict[str, Any]]):
     """One worker's micro-batches over the whole run. Any of them is reached without those before it."""
 
-    def __init__(self, batches: Batches, steps: int, accumulation: int, rank: int, world_size: int) -> None:
+    def __init__(
+        self, batches: Batches | PhasedBatches, steps: int, accumulation: int, rank: int, world_size: int
+    ) -> None:
         self.batches, self.steps, self.accumulation = batches, steps, accumulation
         self.rank, self.world_size = rank, world_size
 
@@ -31,9 +38,10 @@ class Shares(Dataset[dict[str, Any]]):
         everyone = self.batches.indices(step)
         mine = everyone[part * self.world_size + self.rank :: self.accumulation * self.world_size]
         # A worker with no example must still join the gradient exchange, so it runs one at zero weight.
-        batch = self.batches.load(mine if len(mine) else everyone[:1])
-        targets = int((batch["labels"] != IGNORED_LABEL).sum()) if len(mine) else 0
-        return {"batch": batch, "targets": targets, "weight": float(len(mine) > 0)}
+        batch, weight = self.batches.load(step, mine if len(mine) else everyone[:1]), int(len(mine) > 0)
+        names = sorted(name for name in batch if name.endswith("labels"))
+        targets = {name: weight * int((batch[name] != IGNORED_LABEL).sum()) for name in names}
+        return {"batch": batch, "targets": targets, "weight": weight}
 
 
 class SharedBatchTrainer(Trainer):
@@ -43,7 +51,7 @@ class SharedBatchTrainer(Trainer):
 
     def __init__(
         self,
-        batches: Batches,
+        batches: Batches | PhasedBatches,
         summed_loss: SummedLoss,
         learning_rate_of: Callable[[str], float],
         **kwargs: Any,
@@ -75,8 +83,11 @@ class SharedBatchTrainer(Trainer):
         self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
     ) -> tuple[list[Any], int]:
         shares = list(islice(epoch_iterator, num_batches))
-        (targets,) = workers.add_up(sum(share["targets"] for share in shares))
-        return shares, max(int(targets), 1)
+        names = list(shares[0]["targets"])
+        totals = workers.add_up(*(sum(share["targets"][name] for share in shares) for name in names))
+        # The workers' gradients are averaged, and their sum is wanted.
+        scales = {name: workers.count() / max(total, 1) for name, total in zip(names, totals, strict=True)}
+        return [share | {"scales": scales} for share in shares], max(int(sum(totals)), 1)
 
     def compute_loss(
         self,
@@ -85,9 +96,10 @@ class SharedBatchTrainer(Trainer):
         return_outputs: bool = False,
         num_items_in_batch: Any = 1,
     ) -> Tensor:
-        # The workers' gradients are averaged, and their sum is wanted.
-        scale = inputs["weight"] * workers.count() / num_items_in_batch
-        loss = self.summed_loss(model, inputs["batch"]) * scale
+        terms = loss_terms(self.summed_loss(model, inputs["batch"]))
+        loss = torch.stack(
+            [term * (inputs["weight"] * inputs["scales"][name]) for name, term in terms.items()]
+        ).sum()
         self.loss_is_finite &= loss.detach().isfinite()
         return loss
 
@@ -114,9 +126,10 @@ class SharedBatchTrainer(Trainer):
             self.model.save_pretrained(output_dir or str(self.args.output_dir), save_original_format=False)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        self.state.epoch = self.state.global_step / self.batches.steps_per_epoch
+        progress = self.batches.progress_after(self.state.global_step)
+        self.state.epoch = progress["epoch"]
         extra, self.extra_logs = self.extra_logs, {}
-        super().log(logs | extra, start_time)
+        super().log(logs | progress | extra, start_time)
         self.state.log_history.clear()  # log.jsonl has it; here it would make each checkpoint larger
 
 
