@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.run_folder import RunFolder
 
 
 def load_config(model: str, dropout: float | None = None, **changes: Any) -> PreTrainedConfig:
@@ -31,7 +32,10 @@ def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Given a config and no vocabulary, transformers builds a tokenizer that knows no words.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-        raise TrainbookError(f"model {model} has no tokenizer. Save one beside it with save_pretrained.")
+        raise TrainbookError(
+            f"model {model} has no tokenizer. Put the one that it was trained with in the same folder: "
+            "tokenizer.save_pretrained(folder). Of a trainbook run, give model/ and not a checkpoint."
+        )
     if tokenizer.pad_token is None:
         raise TrainbookError(f"model {model} has no padding token. Choose an encoder, such as a BERT.")
     positions = getattr(config, "max_position_embeddings", None) or 512
@@ -43,6 +47,15 @@ def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
 
 def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrainedModel:
     """The weights in fp32, under `config`. A head that is absent or of another size starts at random."""
+    return _load(auto_class, model, config)[0]
+
+
+def new_weights(auto_class: Any, model: str, config: PreTrainedConfig) -> list[str]:
+    """The names of the weights that `load_model` starts at random."""
+    return _load(auto_class, model, config)[1]
+
+
+def _load(auto_class: Any, model: str, config: PreTrainedConfig) -> tuple[PreTrainedModel, list[str]]:
     with _explained(model) as source:
         loaded, report = auto_class.from_pretrained(
             source,
@@ -60,7 +73,7 @@ def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrai
             f"model {model} lacks {len(lost)} of the weights that its config describes, such as {lost[0]}. "
             "Save it again with save_pretrained, or choose another model."
         )
-    return loaded
+    return loaded, sorted(new)
 
 
 def _is_dropout_rate(name: str, value: Any) -> bool:
@@ -72,6 +85,10 @@ def _explained(model: str) -> Iterator[str]:
     folder = Path(model).expanduser()
     if not folder.is_dir() and (folder.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1):
         raise TrainbookError(f"model {model} is not a folder. Give a save_pretrained folder or a Hub id.")
+    if RunFolder(folder).record.exists():
+        folder = RunFolder(folder).model
+        if not folder.is_dir():
+            raise TrainbookError(f"model {model} is a run that has not finished. Resume it first.")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # a new head is expected, and load_model checks the rest
     try:

@@ -5,6 +5,7 @@ Queries, keys and values arrive as (1, heads, tokens, head size); the result is 
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -32,6 +33,11 @@ class Segments:
         return self._starts.to(self._device)
 
     @cached_property
+    def runs(self) -> list[tuple[int, int]]:
+        """The count and the length of each run of neighbours that are equally long."""
+        return [(len(list(run)), length) for length, run in groupby(self.lengths)]
+
+    @cached_property
     def positions(self) -> Tensor:
         """Each token's position within its own example."""
         return self._columns.expand_as(self._filled)[self._filled].to(self._device)
@@ -49,10 +55,18 @@ class Segments:
 def attend_per_segment(
     query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
 ) -> Tensor:
-    """One call per example. No arithmetic is wasted and each call fits the cache, which suits a CPU."""
-    pieces = (part.squeeze(0).split(segments.lengths, dim=1) for part in (query, key, value))
-    outputs = [_attend_alone(q, k, v, dropout, scale) for q, k, v in zip(*pieces, strict=True)]
-    return torch.cat([output.transpose(0, 1) for output in outputs])[None]
+    """One call per example, or per run of equally long ones. No arithmetic is wasted, which suits a CPU."""
+    sizes = [count * length for count, length in segments.runs]
+
+    def by_run(part: Tensor) -> list[Tensor]:
+        pieces = zip(part.squeeze(0).transpose(0, 1).split(sizes), segments.runs, strict=True)
+        return [piece.unflatten(0, shape).transpose(1, 2) for piece, shape in pieces]
+
+    # In bf16 a CPU compiles kernels for each new length, which takes ten times as long as fp32's arithmetic.
+    with torch.autocast(query.device.type, enabled=False):
+        runs = zip(by_run(query.float()), by_run(key.float()), by_run(value.float()), strict=True)
+        outputs = [_attend(q, k, v, dropout, scale).transpose(1, 2).flatten(0, 1) for q, k, v in runs]
+    return torch.cat(outputs)[None].to(value.dtype)
 
 
 def attend_batched(
@@ -73,10 +87,10 @@ def attend_batched(
     return output.transpose(1, 2).flatten(0, 1).index_select(0, segments.grid_slots)[None]
 
 
-def _attend_alone(query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float) -> Tensor:
     if dropout == 0:
-        return scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
+        return scaled_dot_product_attention(query, key, value, scale=scale)
     # With dropout, SDPA has no fused kernel on a CPU, and spelling it out lets the mask be the cheap one.
-    weights = ((query * scale) @ key.transpose(1, 2)).softmax(-1)
+    weights = ((query * scale) @ key.mT).softmax(-1)
     keep, share_kept = dropout_mask(weights, dropout)
     return (weights * keep) @ value / share_kept

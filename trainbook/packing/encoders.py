@@ -5,12 +5,20 @@ Hooks and a registered attention function do it, so the class, the weights and w
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    BertForMaskedLM,
+    BertForPreTraining,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
@@ -32,29 +40,35 @@ def can_pack(config: PreTrainedConfig) -> bool:
     return config.model_type in _FAMILIES and not getattr(config, "is_decoder", False)
 
 
-def pack(sequences: Sequence[Sequence[int]]) -> dict[str, Any]:
+def pack(sequences: Sequence[Sequence[int] | NDArray[np.integer]]) -> dict[str, Any]:
     """Lay token ids end to end, as the inputs of a model that went through `accept_packed`."""
     return {
-        "input_ids": torch.tensor([list(chain.from_iterable(sequences))]),
+        "input_ids": torch.from_numpy(np.concatenate(sequences, dtype=np.int64))[None],
         "lengths": [len(sequence) for sequence in sequences],
     }
 
 
-def accept_packed(classifier: PreTrainedModel, form: Form | None = None) -> None:
-    """Let a sequence classifier take the output of `pack`. It still takes padded batches.
+def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
+    """Let a sequence classifier, or a BERT with pretraining heads, take the output of `pack`.
 
+    The latter also takes `predict_at`, places in the packed row, and gives word logits for those alone.
     `form` picks the attention: by default `per_segment` on a CPU and `batched` anywhere else.
+    Padded batches still work.
     """
-    if not can_pack(classifier.config):
-        raise ValueError(f"Cannot pack for {classifier.config.model_type}: ask can_pack first.")
-    layers, after_mixing = _FAMILIES[classifier.config.model_type]
-    classifier.set_attn_implementation(_ATTENTION_NAME)
-    classifier.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
-    use_cheap_dropout(classifier)
-    *_, last_layer = classifier.base_model.get_submodule(layers).children()
-    first_tokens = _FirstTokensOnly()
-    last_layer.register_forward_pre_hook(first_tokens.note_segments, with_kwargs=True)
-    last_layer.get_submodule(after_mixing).register_forward_pre_hook(first_tokens.select)
+    if not can_pack(model.config):
+        raise ValueError(f"Cannot pack for {model.config.model_type}: ask can_pack first.")
+    layers, after_mixing = _FAMILIES[model.config.model_type]
+    model.set_attn_implementation(_ATTENTION_NAME)
+    model.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
+    use_cheap_dropout(model)
+    *_, last_layer = model.base_model.get_submodule(layers).children()
+    read_tokens = _ReadTokensOnly()
+    model.base_model.register_forward_pre_hook(read_tokens.note_batch, with_kwargs=True)
+    last_layer.get_submodule(after_mixing).register_forward_pre_hook(read_tokens.select)
+    if isinstance(model, BertForMaskedLM | BertForPreTraining):
+        model.cls.predictions.register_forward_pre_hook(read_tokens.for_word_head)
+        if model.bert.pooler is not None:
+            model.bert.pooler.register_forward_pre_hook(read_tokens.for_pooler)
 
 
 def _describe_segments(
@@ -75,21 +89,31 @@ def _describe_segments(
     }
 
 
-class _FirstTokensOnly:
-    """The head reads each example's first token, so the last layer finishes those alone.
+class _ReadTokensOnly:
+    """The heads read each example's first token and those at `predict_at`, so the last layer finishes no others.
 
-    They leave as (examples, 1, width): to the stock head, an ordinary batch of one-token examples.
+    They leave as (tokens, 1, width): to a stock head, an ordinary batch of one-token examples.
     """
 
-    segments: Segments | None = None
+    places: Tensor | None = None
+    examples = 0
 
-    def note_segments(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.segments = kwargs.get("segments")
+    def note_batch(self, encoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.places = None
+        if "segments" in kwargs:
+            starts = kwargs["segments"].starts
+            self.places, self.examples = torch.cat([starts, kwargs.pop("predict_at", starts[:0])]), len(starts)
 
     def select(self, module: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        if self.segments is None:
+        if self.places is None:
             return states
-        return tuple(state.index_select(1, self.segments.starts).transpose(0, 1) for state in states)
+        return tuple(state.index_select(1, self.places).transpose(0, 1) for state in states)
+
+    def for_pooler(self, module: nn.Module, states: tuple[Tensor]) -> tuple[Tensor]:
+        return states if self.places is None else (states[0][: self.examples],)
+
+    def for_word_head(self, module: nn.Module, states: tuple[Tensor]) -> tuple[Tensor]:
+        return states if self.places is None else (states[0][self.examples :].squeeze(1),)
 
 
 def _attention(
