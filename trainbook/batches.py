@@ -29,6 +29,18 @@ class Rows(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+class Steps(Protocol):
+    """What `train` asks of its batches: a step's rows, any share of them, and when to validate."""
+
+    def indices(self, step: int) -> NDArray[np.int64]: ...
+
+    def load(self, step: int, indices: NDArray[np.int64]) -> Batch: ...
+
+    def progress_after(self, steps: int) -> dict[str, float]: ...
+
+    def validates_after(self, steps: int) -> bool: ...
+
+
 class Batches:
     """An endless run of global batches. Each epoch is a new shuffle that holds every row once.
 

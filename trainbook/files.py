@@ -1,9 +1,12 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""Writes that a kill or a full disk cannot leave half done, and checksums to tell if anything else did."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
 from typing import Any
+
+import xxhash
 
 # Of run.json, results.json, predictions.json and a checkpoint's manifest.
 FORMAT_VERSION = 1
@@ -25,3 +28,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

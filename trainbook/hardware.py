@@ -1,6 +1,11 @@
-"""What this machine computes on, and in which precision."""
+"""What this machine computes on, and how to compute fastest there."""
+
+import ctypes
+import platform
 
 import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -20,3 +25,14 @@ def device_name(device: torch.device) -> str:
     if device.type == "cpu":
         return str(torch.cpu.get_capabilities().get("cpu_name") or "CPU")
     return device.type
+
+
+def reuse_freed_memory() -> None:
+    """Make the process keep what it frees, for a CPU training whose steps all have the same shapes.
+
+    glibc hands each large tensor back to the system, and the next step then faults in every page of it again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)

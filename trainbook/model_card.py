@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 
-def model_card(results: Mapping[str, Any]) -> str:
+def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:
     settings, data = results["settings"], results["data"]
     rows = ", ".join(f"{count:,} {split}" for split, count in data.get("rows", {}).items())
     sources = ", ".join(
@@ -20,7 +20,7 @@ def model_card(results: Mapping[str, Any]) -> str:
     ]
     lines = [
         "---",
-        "library_name: transformers",
+        f"library_name: {'transformers' if is_transformers else 'pytorch'}",
         "tags: [trainbook]",
         "---",
         "",

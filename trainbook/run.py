@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 import torch
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 import trainbook
 from trainbook import run_folder, training_args, workers
@@ -19,12 +19,19 @@ from trainbook.errors import RunFolderError
 from trainbook.files import read_json, write_json, write_whole
 from trainbook.hardware import device_name
 from trainbook.model_card import model_card
+from trainbook.plain_models import save_plain_model
 from trainbook.progress import quiet_libraries, say
 from trainbook.run_folder import ANOTHER_FOLDER, RunFolder
 from trainbook.settings import Settings
 
 Metrics = Mapping[str, Any]
 Recipe = Mapping[str, Any]
+
+
+class Processor(Protocol):
+    """A tokenizer, a vocabulary, or whatever else prepares a model's input."""
+
+    def save_pretrained(self, folder: Path, /) -> Any: ...
 
 
 class Run:
@@ -75,8 +82,8 @@ class Run:
 
     def finish(
         self,
-        model: PreTrainedModel,
-        processor: PreTrainedTokenizerBase,
+        model: torch.nn.Module,
+        processor: Processor,
         metrics: Metrics,
         baseline: Metrics,
         predictions: dict[str, Any] | None = None,
@@ -93,7 +100,7 @@ class Run:
             }
             if not self.folder.is_finished:
                 self._save_model(model, processor)
-            write_whole(self.folder.model / "README.md", model_card(results))
+            write_whole(self.folder.model / "README.md", model_card(results, isinstance(model, PreTrainedModel)))
             if predictions is not None:
                 write_json(self.folder.path / "predictions.json", predictions)
             write_json(self.folder.results, results)
@@ -168,10 +175,13 @@ class Run:
             },
         }
 
-    def _save_model(self, model: PreTrainedModel, processor: PreTrainedTokenizerBase) -> None:
+    def _save_model(self, model: torch.nn.Module, processor: Processor) -> None:
         draft = self.folder.path / ".model.partial"
         shutil.rmtree(draft, ignore_errors=True)
-        model.save_pretrained(draft)
+        if isinstance(model, PreTrainedModel):
+            model.save_pretrained(draft)
+        else:
+            save_plain_model(model, draft)
         processor.save_pretrained(draft)
         for weights in draft.glob("*.safetensors"):  # written for their owner alone, whatever the umask
             shutil.copymode(draft / "config.json", weights)

@@ -1,5 +1,6 @@
 """Encoders without padding: a batch is one long row, whose examples cannot attend to each other."""
 
+from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.encoders import accept_packed, can_pack, pack
 
-__all__ = ["accept_packed", "can_pack", "pack"]
+__all__ = ["accept_packed", "can_pack", "pack", "use_cheap_dropout"]

@@ -33,13 +33,14 @@ class SeedEachStep(TrainerCallback):
 
 
 class FollowRates(TrainerCallback):
-    """Set the learning rate from the step alone. There is no scheduler's state to restore, or to fall behind."""
+    """Set the learning rate from the step and the count of stalls. There is no scheduler's state to restore."""
 
-    def __init__(self, trainer: SharedBatchTrainer, rate_at: Callable[[int], float]) -> None:
-        self.trainer, self.rate_at = trainer, rate_at
+    def __init__(self, best: "KeepBest", rate_at: Callable[[int], float], stall_factor: float) -> None:
+        self.best, self.rate_at, self.stall_factor = best, rate_at, stall_factor
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        rate = self.trainer.extra_logs["learning_rate"] = self.rate_at(state.global_step)
+        rate = self.rate_at(state.global_step) * self.stall_factor**self.best.stalls
+        self.best.trainer.extra_logs["learning_rate"] = rate
         for group in kwargs["optimizer"].param_groups:
             group["lr"] = rate * (group["initial_lr"] / args.learning_rate)
 
@@ -71,6 +72,7 @@ class KeepBest(TrainerCallback):
         self.trainer, self.validate, self.sign = trainer, validate, -1 if lower_is_better else 1
         self.best: dict[str, Any] | None = None
         self.weights: dict[str, Tensor] = {}
+        self.stalls = 0  # validations that were worse than the best
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
@@ -83,6 +85,8 @@ class KeepBest(TrainerCallback):
         if self.best is None or self.sign * score >= self.sign * self.best["score"]:
             self.best = {"step": step, "metric": name, "score": score}
             self.weights = _copy_weights(kwargs["model"])
+        else:
+            self.stalls += 1
 
     def save(self, checkpoint: Path) -> None:
         if self.best and self.best["step"] != checkpoints.step_of(checkpoint):
@@ -90,7 +94,8 @@ class KeepBest(TrainerCallback):
 
     def restore(self, checkpoint: Path, model: nn.Module) -> None:
         """Call it once `model` has the checkpoint's weights, which are the best if no others were saved."""
-        self.best = read_json(checkpoint / checkpoints.MANIFEST)["best"]
+        manifest = read_json(checkpoint / checkpoints.MANIFEST)
+        self.best, self.stalls = manifest["best"], manifest.get("stalls", 0)
         if self.best and self.best["step"] == checkpoints.step_of(checkpoint):
             self.weights = _copy_weights(model)
         elif self.best:
@@ -108,6 +113,7 @@ class SaveWhole(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self.resumed_from:
             self.best.restore(self.resumed_from, kwargs["model"])
+            self.best.trainer.carried.restore(self.resumed_from)
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
@@ -121,9 +127,10 @@ class SaveWhole(TrainerCallback):
     def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         workers.add_up(0)  # wait until every worker has written its files
         checkpoint = checkpoints.path_for(self.run.folder.path, state.global_step)
+        self.best.trainer.carried.save(checkpoint)
         if workers.is_main():
             self.best.save(checkpoint)
-            checkpoints.seal(checkpoint, best=self.best.best, seconds=self.run.seconds)
+            checkpoints.seal(checkpoint, best=self.best.best, stalls=self.best.stalls, seconds=self.run.seconds)
         self.unsealed = None
         if workers.is_main() and self.keep:
             for old in checkpoints.list_all(self.run.folder.path)[: -self.keep]:

@@ -1,15 +1,12 @@
 """Checkpoints count only once they are whole: a manifest, written last, lists each file's checksum."""
 
-import hashlib
 import os
 import re
 import shutil
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
-from trainbook.files import read_json, write_json
+from trainbook.files import checksum, read_json, write_json
 
 MANIFEST = "manifest.json"
 
@@ -33,14 +30,14 @@ def seal(checkpoint: Path, **facts: Any) -> None:
     for path in sorted(filter(Path.is_file, checkpoint.rglob("*"))):
         with path.open("rb+") as file:
             os.fsync(file.fileno())
-        checksums[path.relative_to(checkpoint).as_posix()] = _checksum(path)
+        checksums[path.relative_to(checkpoint).as_posix()] = checksum(path)
     write_json(checkpoint / MANIFEST, {**facts, "files": checksums})
 
 
 def is_whole(checkpoint: Path) -> bool:
     try:
         listed = read_json(checkpoint / MANIFEST)["files"]
-        return all(_checksum(checkpoint / name) == checksum for name, checksum in listed.items())
+        return all(checksum(checkpoint / name) == value for name, value in listed.items())
     except (FileNotFoundError, ValueError, KeyError):
         return False
 
@@ -58,8 +55,3 @@ def newest_whole(run_dir: Path) -> tuple[Path | None, list[Path]]:
 def remove(checkpoint: Path) -> None:
     (checkpoint / MANIFEST).unlink(missing_ok=True)  # first, so that a kill here leaves nothing trusted
     shutil.rmtree(checkpoint, ignore_errors=True)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

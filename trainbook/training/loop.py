@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
-from trainbook import run_folder, training_args, workers
-from trainbook.batches import Batches, PhasedBatches
+from trainbook import plain_models, run_folder, training_args, workers
+from trainbook.batches import Steps
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.files import read_json
 from trainbook.progress import say
@@ -23,14 +24,14 @@ from trainbook.signals import handling_stop_signals
 from trainbook.training import callbacks, checkpoints, recipe
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
 
-Model = TypeVar("Model", bound=PreTrainedModel)
+Model = TypeVar("Model", bound=torch.nn.Module)
 CHECKPOINTS_KEPT = 2
 
 
 def train(
     run: Run,
     build_model: Callable[[], Model],
-    batches: Batches | PhasedBatches,
+    batches: Steps,
     summed_loss: SummedLoss,
     *,
     steps: int,
@@ -38,26 +39,35 @@ def train(
     lower_is_better: bool = False,
     schedule: Mapping[str, Any] | None = None,
     rate_at: Callable[[int], float] | None = None,
+    stall_factor: float = 1,
     learning_rate_of: Callable[[str], float] | None = None,
 ) -> Model:
     """Train a new model from `build_model`, and return it in fp32 with its best weights on validation.
 
     `summed_loss(model, batch)` is a sum over the batch's `labels`; the division by their global count is
     done here. A loss of several terms is a dict of sums, each under the name of its own `*labels` in the batch.
+    It may return `(loss, state)`, with a row of state for each example: the next step's batch has it as `state`.
     `validate(model)` returns scores by name, and the best first score picks the weights.
     `schedule` holds `TrainingArguments` that the `training_args` parameter may override.
-    `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe.
+    `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe. Each validation
+    that is worse than the best multiplies that rate by `stall_factor` from then on.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
     """
     schedule = dict(schedule or {})
     rates = {"rates": recipe.sample_rates(rate_at, steps)} if rate_at else {}
+    stalling = {"stall_factor": stall_factor} if stall_factor != 1 else {}
     rate_of = learning_rate_of or (lambda name: _base_rate(run))
     set_seed(run.settings.seed)
     model = build_model()
     run.steps = steps
+    if not isinstance(model, PreTrainedModel):
+        plain_models.standalone_source(type(model))  # what cannot be saved is refused before it is trained
+        schedule.setdefault("ddp_find_unused_parameters", False)  # the loss may use weights that forward does not
 
     def open_folder() -> tuple[Path, Path | None]:
-        signature = recipe.describe(model, batches, summed_loss, rate_of, schedule | rates | {"steps": steps})
+        signature = recipe.describe(
+            model, batches, summed_loss, rate_of, schedule | rates | stalling | {"steps": steps}
+        )
         path = run.bind(signature, recipe.difference)
         return path, _starting_point(run.folder)
 
@@ -67,21 +77,27 @@ def train(
         _require_on_all_workers(start, "config.json" if start == run.folder.model else checkpoints.MANIFEST)
     if start == run.folder.model:
         say(f"{run.folder.path} is already finished: training nothing, and reporting on its saved model.")
-        model.load_state_dict(type(model).from_pretrained(start).state_dict())
+        model.load_state_dict(_saved_weights(model, start))
     elif steps == 0:
         say("No steps to take: the model stays as it was loaded.")
         workers.on_main(callbacks.rewind_log, run.folder.log, 0)
     else:
         arguments, keep, log_every = _trainer_options(run, schedule | run.options)
         trainer = SharedBatchTrainer(batches, summed_loss, rate_of, model=model, args=arguments)
-        if rate_at:
-            trainer.add_callback(callbacks.FollowRates(trainer, rate_at))
         best = callbacks.KeepBest(trainer, validate, lower_is_better)
+        if rate_at:
+            trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
         weights = _fit(run, trainer, best, start, keep, log_every)
         # A new model is free of Trainer's wrappers for mixed precision and sharding.
         model = build_model()
         model.load_state_dict(weights)
     return torch.nn.Module.to(model, run.device).eval()
+
+
+def _saved_weights(model: torch.nn.Module, folder: Path) -> dict[str, Tensor]:
+    if isinstance(model, PreTrainedModel):
+        return type(model).from_pretrained(folder).state_dict()
+    return load_file(folder / plain_models.WEIGHTS)
 
 
 def _starting_point(folder: RunFolder) -> Path | None:

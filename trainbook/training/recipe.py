@@ -11,8 +11,8 @@ import torch
 import xxhash
 from torch import nn
 
-from trainbook.batches import Batches, PhasedBatches
-from trainbook.training.trainer import SummedLoss, loss_terms
+from trainbook.batches import Steps
+from trainbook.training.trainer import SummedLoss, terms_and_state
 
 PROBE_ROWS = 8
 # Far above what rounding moves between machines, and far below what an edit does.
@@ -26,7 +26,7 @@ _PARTS = {
 
 def describe(
     model: nn.Module,
-    batches: Batches | PhasedBatches,
+    batches: Steps,
     summed_loss: SummedLoss,
     learning_rate_of: Callable[[str], float],
     schedule: Mapping[str, Any],
@@ -58,12 +58,13 @@ def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _probe(model: nn.Module, batches: Batches | PhasedBatches, summed_loss: SummedLoss) -> list[str]:
+def _probe(model: nn.Module, batches: Steps, summed_loss: SummedLoss) -> list[str]:
     """The untrained model's loss and gradient norm on the first rows. It sees an edit in any cell."""
     model.eval()
     total = 0.0
     for row in batches.indices(0)[:PROBE_ROWS, None]:
-        loss = torch.stack(list(loss_terms(summed_loss(model, batches.load(0, row))).values())).sum()
+        terms, _ = terms_and_state(summed_loss, model, batches.load(0, row))
+        loss = torch.stack(list(terms.values())).sum()
         loss.backward()
         total += loss.item()
     norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,23 +11,28 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedModel, PrinterCallback, Trainer
 
 from trainbook import workers
-from trainbook.batches import Batch, Batches, PhasedBatches
+from trainbook.batches import Batch, Steps
+from trainbook.plain_models import save_weights
+from trainbook.training.carried_state import CarriedState
 
-SummedLoss = Callable[[Any, Batch], Tensor | Mapping[str, Tensor]]
+Loss = Tensor | Mapping[str, Tensor]
+SummedLoss = Callable[[Any, Batch], Loss | tuple[Loss, Tensor | None]]
 IGNORED_LABEL = -100
 
 
-def loss_terms(loss: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """Each sum, under the name of the labels that it runs over."""
-    return loss if isinstance(loss, Mapping) else {"labels": loss}
+def terms_and_state(
+    summed_loss: SummedLoss, model: Any, batch: Batch
+) -> tuple[Mapping[str, Tensor], Tensor | None]:
+    """Each sum, under the name of the labels that it runs over, and the state to carry to the next step."""
+    result = summed_loss(model, batch)
+    loss, state = result if isinstance(result, tuple) else (result, None)
+    return loss if isinstance(loss, Mapping) else {"labels": loss}, state
 
 
 class Shares(Dataset[dict[str, Any]]):
     """One worker's micro-batches over the whole run. Any of them is reached without those before it."""
 
-    def __init__(
-        self, batches: Batches | PhasedBatches, steps: int, accumulation: int, rank: int, world_size: int
-    ) -> None:
+    def __init__(self, batches: Steps, steps: int, accumulation: int, rank: int, world_size: int) -> None:
         self.batches, self.steps, self.accumulation = batches, steps, accumulation
         self.rank, self.world_size = rank, world_size
 
@@ -36,12 +42,13 @@ class Shares(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         step, part = divmod(index, self.accumulation)
         everyone = self.batches.indices(step)
-        mine = everyone[part * self.world_size + self.rank :: self.accumulation * self.world_size]
+        places = range(part * self.world_size + self.rank, len(everyone), self.accumulation * self.world_size)
+        mine = everyone[list(places)]
         # A worker with no example must still join the gradient exchange, so it runs one at zero weight.
         batch, weight = self.batches.load(step, mine if len(mine) else everyone[:1]), int(len(mine) > 0)
         names = sorted(name for name in batch if name.endswith("labels"))
         targets = {name: weight * int((batch[name] != IGNORED_LABEL).sum()) for name in names}
-        return {"batch": batch, "targets": targets, "weight": weight}
+        return {"batch": batch, "targets": targets, "weight": weight, "places": places}
 
 
 class SharedBatchTrainer(Trainer):
@@ -51,7 +58,7 @@ class SharedBatchTrainer(Trainer):
 
     def __init__(
         self,
-        batches: Batches | PhasedBatches,
+        batches: Steps,
         summed_loss: SummedLoss,
         learning_rate_of: Callable[[str], float],
         **kwargs: Any,
@@ -61,6 +68,7 @@ class SharedBatchTrainer(Trainer):
         self.batches, self.summed_loss, self.learning_rate_of = batches, summed_loss, learning_rate_of
         self.loss_is_finite = torch.ones((), dtype=torch.bool, device=self.args.device)
         self.extra_logs: dict[str, float] = {}
+        self.carried = CarriedState()
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         return self.get_resumed_dataloader(None, 0)
@@ -96,7 +104,12 @@ class SharedBatchTrainer(Trainer):
         return_outputs: bool = False,
         num_items_in_batch: Any = 1,
     ) -> Tensor:
-        terms = loss_terms(self.summed_loss(model, inputs["batch"]))
+        batch, state = inputs["batch"], self.carried.of(inputs["places"], self.args.device)
+        with self.accelerator.autocast():  # a loss may have products of its own
+            terms, state = terms_and_state(
+                self.summed_loss, model, batch if state is None else batch | {"state": state}
+            )
+        self.carried.keep(inputs["places"], state)
         loss = torch.stack(
             [term * (inputs["weight"] * inputs["scales"][name]) for name, term in terms.items()]
         ).sum()
@@ -118,12 +131,15 @@ class SharedBatchTrainer(Trainer):
         return super().create_optimizer(model)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled or not isinstance(self.model, PreTrainedModel):
+        folder = Path(output_dir or str(self.args.output_dir))
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             super().save_model(output_dir, _internal_call)
-        elif self.args.should_save:
+        elif self.args.should_save and isinstance(self.model, PreTrainedModel):
             # By default the weights go back to the names that they were published under, such as
             # bert-base-cased's LayerNorm.gamma. Trainer's resume does not know those names, and skips them.
-            self.model.save_pretrained(output_dir or str(self.args.output_dir), save_original_format=False)
+            self.model.save_pretrained(folder, save_original_format=False)
+        elif self.args.should_save and self.model is not None:
+            save_weights(self.model, folder)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         progress = self.batches.progress_after(self.state.global_step)
