@@ -11,24 +11,27 @@ import xxhash
 from filelock import FileLock
 
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
+from trainbook.files import checksum, read_json, write_json
 from trainbook.progress import say
 
-_SIZES = "sizes.json"
+_CONTENTS = "contents.json"
 
 
-def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object]) -> Path:
+def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], reuse: bool = True) -> Path:
     """The folder that `fill` wrote for this key. Of several processes, one fills it while the others wait.
 
     A change in how an entry is made needs a new `kind`, so that old entries are not taken for new ones.
+    `reuse=False` makes it again.
     """
     key = xxhash.xxh3_128_hexdigest(json.dumps(depends_on).encode())
     folder = Path(datasets.config.HF_DATASETS_CACHE) / "trainbook" / f"{kind}-{key}"
-    if _is_whole(folder):
+    if reuse and _is_whole(folder):
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
+            if not reuse:
+                shutil.rmtree(folder, ignore_errors=True)
             if not _is_whole(folder):
                 _make(folder, fill)
     except OSError as error:
@@ -49,9 +52,7 @@ def _make(folder: Path, fill: Callable[[Path], object]) -> None:
     try:
         fill(draft)
         files = filter(Path.is_file, draft.rglob("*"))
-        write_json(
-            draft / _SIZES, {"files": {str(file.relative_to(draft)): file.stat().st_size for file in files}}
-        )
+        write_json(draft / _CONTENTS, {"files": {str(file.relative_to(draft)): checksum(file) for file in files}})
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -60,7 +61,7 @@ def _make(folder: Path, fill: Callable[[Path], object]) -> None:
 def _is_whole(folder: Path) -> bool:
     try:
         return all(
-            (folder / name).stat().st_size == size for name, size in read_json(folder / _SIZES)["files"].items()
+            checksum(folder / name) == value for name, value in read_json(folder / _CONTENTS)["files"].items()
         )
     except (OSError, ValueError, KeyError):
         return False

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import hashlib
 import io
 import re
 import zlib
@@ -17,6 +16,7 @@ import datasets
 import xxhash
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.files import checksum
 from trainbook.readers.python_docs import python_docs
 
 # A longer line is read as several, so that a corpus without line breaks fits in memory too.
@@ -39,7 +39,7 @@ class TextFile:
 
     def checksum(self) -> str:
         with self._explained():
-            return _checksum(self.path)
+            return checksum(self.path)
 
     def blocks(self) -> Iterator[Block]:
         with self._explained(), self._open("strict") as (text, raw):
@@ -89,21 +89,23 @@ class TextColumn:
 
     rows: datasets.Dataset
     column: str
+    rows_are_lines: bool = False  # whatever they look like
 
     @property
     def size(self) -> int:
         return int(self.rows.data.nbytes)
 
     def checksum(self) -> str:
-        return " ".join([self.column, *(_checksum(Path(file["filename"])) for file in self.rows.cache_files)])
+        return " ".join([self.column, *(checksum(Path(file["filename"])) for file in self.rows.cache_files)])
 
     def blocks(self) -> Iterator[Block]:
         opening = [text.strip() for text in islice(chain.from_iterable(self._texts()), 1000)]
-        rows_are_lines = opening.count("") > 0.02 * len(opening) and not any("\n" in text for text in opening)
+        is_file = opening.count("") > 0.02 * len(opening) and not any("\n" in text for text in opening)
+        as_lines = _as_lines if is_file or self.rows_are_lines else _as_documents
         size, done = self.size, 0
         for texts in self._texts():
             done += len(texts)
-            yield texts if rows_are_lines else _as_documents(texts), size * done // len(self.rows)
+            yield as_lines(texts), size * done // len(self.rows)
 
     def _texts(self) -> Iterator[list[str]]:
         for batch in self.rows.select_columns(self.column).iter(_ROWS_PER_BLOCK):
@@ -124,6 +126,10 @@ class PythonDocs:
 Part = TextFile | TextColumn | PythonDocs
 
 
+def _as_lines(texts: Iterable[str]) -> list[str]:
+    return [line for text in texts for line in text.removesuffix("\n").split("\n")]
+
+
 def _as_documents(texts: Iterable[str]) -> list[str]:
     lines = []
     for text in texts:
@@ -140,8 +146,3 @@ def _in_pieces(line: str) -> Iterator[str]:
         yield line[start:end]
         start = end
     yield line[start:]
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
