@@ -1,21 +1,31 @@
-"""Run the first part of a notebook in this process, so that a benchmark times the notebook's own code."""
+"""Run a notebook's cells in this process, so that a benchmark or a test meets the notebook's own code."""
 
 import contextlib
 import io
+import linecache
 from typing import Any
 
 from trainbook import gallery
 
+Notebook = dict[str, Any]
 
-def run_until_training(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+
+def run_until_training(name: str, parameters: dict[str, Any]) -> Notebook:
     """The notebook's variables just before the cell that calls `train`."""
-    variables: dict[str, Any] = {"__name__": "__main__"}
+    return run_cells(name, parameters, stop_at="= train(")
+
+
+def run_cells(name: str, parameters: dict[str, Any], stop_at: str | None = None) -> Notebook:
+    """The notebook's variables at its end, or before the first cell that holds `stop_at`."""
+    variables: Notebook = {"__name__": "__main__"}
     cells = gallery.read(gallery.find(name).with_suffix(".py")).cells
     with contextlib.redirect_stdout(io.StringIO()):
         for cell in (cell for cell in cells if cell.cell_type == "code"):
-            if "= train(" in cell.source:
-                return variables
-            exec(cell.source, variables)
+            if stop_at and stop_at in cell.source:
+                break
+            file = f"<{name} {cell.id}>"  # with its lines on record, as a kernel has them
+            linecache.cache[file] = (len(cell.source), None, cell.source.splitlines(keepends=True), file)
+            exec(compile(cell.source, file, "exec"), variables)
             if "parameters" in cell.metadata.get("tags", []):
                 variables |= parameters
-    raise ValueError(f"{name} has no cell that calls train")
+    return variables

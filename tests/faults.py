@@ -16,7 +16,7 @@ def _install_fault():
     action, moment, count, rank = os.environ["FAULT"].split(":")
     calls = []
 
-    def maybe_strike(*hook_arguments):
+    def maybe_strike():
         calls.append(None)
         if len(calls) != int(count) or os.environ.get("RANK", "0") != rank:
             return
@@ -27,6 +27,11 @@ def _install_fault():
         while Path("paused").exists():
             time.sleep(0.05)
 
+    def after_step(optimizer, *arguments):
+        # A notebook may step an optimizer without gradients, to show its schedule.
+        if any(weight.grad is not None for group in optimizer.param_groups for weight in group["params"]):
+            maybe_strike()
+
     def save_in_two_halves(content, path, save=torch.save):
         save(content, path)
         if Path(path).name == "optimizer.pt":
@@ -36,7 +41,7 @@ def _install_fault():
             Path(path).write_bytes(whole)
 
     if moment == "step":
-        register_optimizer_step_post_hook(maybe_strike)
+        register_optimizer_step_post_hook(after_step)
     else:
         torch.save = save_in_two_halves
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from scripts.floors import FLOORS, shortfalls
+from scripts.floors import CEILINGS, FLOORS, shortfalls
 from tests.helpers import NOTEBOOKS
 
 pytestmark = pytest.mark.offline
@@ -15,7 +15,13 @@ def test_a_notebook_that_stops_learning_falls_short(accuracy):
     assert "no floor" in shortfalls(results | {"notebook": "new"})[0]
 
 
+@pytest.mark.parametrize(("loss", "problems"), [(4.0, 0), (6.0, 1), (math.nan, 1)])
+def test_a_loss_must_stay_under_its_baseline(loss, problems):
+    scores = {"metrics": {"mlm_loss": loss}, "baseline": {"mlm_loss": 6.0}}
+    assert len(shortfalls({"notebook": "bert_pretraining", "settings": {"preset": "sample"}} | scores)) == problems
+
+
 def test_every_notebook_has_floors_for_the_tests_and_for_the_gpu_workflow():
-    assert {name: set(presets) for name, presets in FLOORS.items()} == {
+    assert {name: set(presets) for name, presets in (FLOORS | CEILINGS).items()} == {
         path.stem: {"sample", "laptop"} for path in NOTEBOOKS
     }

@@ -13,6 +13,7 @@ from trainbook.parameters import assignments
 
 TASKS = ("text-classification", "language-modeling", "question-answering", "image-classification")
 _PICTURE = re.compile(r"(?<=\]\()figures/[\w.-]+\.png(?=\))")
+_PARAMETER_FILE = re.compile(r"configs/[\w.-]+\.yaml")
 
 
 def notebooks() -> dict[str, Path]:
@@ -71,18 +72,20 @@ def read_standalone(path: Path) -> NotebookNode:
 
 
 def copy(name: str, destination: Path) -> Path:
-    """Copy a notebook with its twin and its pictures, unless that would overwrite anything."""
+    """Copy a notebook with its twin, pictures and parameter files, unless that would overwrite anything."""
     if name not in notebooks():
         raise unknown_name("notebook", name, notebooks())
     source = notebooks()[name]
-    pictures = [picture for cell in read(source).cells for picture in _pictures(cell, source.parent)]
+    cells = read(source).cells
+    companions = [picture for cell in cells for picture in _pictures(cell, source.parent)]
+    companions += [source.parent / link for cell in cells for link in _PARAMETER_FILE.findall(cell.source)]
     targets = {
         file: destination / file.relative_to(source.parent)
-        for file in (source, source.with_suffix(".py"), *pictures)
+        for file in (source, source.with_suffix(".py"), *companions)
     }
     try:
         for file, target in targets.items():
-            if target.exists() and (file not in pictures or target.read_bytes() != file.read_bytes()):
+            if target.exists() and (file not in companions or target.read_bytes() != file.read_bytes()):
                 raise TrainbookError(f"{target} already exists. Move it, or copy to another folder.")
         for file, target in targets.items():
             target.parent.mkdir(parents=True, exist_ok=True)

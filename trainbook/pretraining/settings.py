@@ -106,9 +106,7 @@ class PretrainingSettings(Settings):
         """What `phases` and `architecture` leave out comes from the preset too."""
         for name in ("architecture", "vocab_size", "head_start"):
             if variables.get("model") is not None and variables.get(name) is not None:
-                raise TrainbookError(
-                    f"{name} is for a new model, and model names an existing one. Leave out either model or {name}."
-                )
+                raise TrainbookError(f"{name} is for a new model. Leave out either model or {name}.")
         preset = super().from_notebook({**variables, "phases": None, "architecture": None}, presets)
         phases, architecture = (parse_text(variables.get(name)) for name in ("phases", "architecture"))
         filled = {
