@@ -15,6 +15,7 @@ from hypothesis import settings  # noqa: E402
 from benchmarks.untrained_models import encoder_config, save_encoder  # noqa: E402
 from trainbook import run_folder  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
+from trainbook.readers.python_docs import python_docs  # noqa: E402
 from trainbook.readers.sources import SAMPLES  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -63,3 +64,11 @@ def tiny_encoder(tmp_path_factory, sample_reviews):
 @pytest.fixture(scope="session")
 def tiny_bert(tiny_encoder):
     return tiny_encoder("bert")
+
+
+@pytest.fixture(scope="session")
+def short_text(tmp_path_factory):
+    """A file of about a thousand tokens."""
+    path = tmp_path_factory.mktemp("text") / "short.txt"
+    path.write_text("\n".join(python_docs())[:5000])
+    return path

@@ -22,9 +22,25 @@ TINY = {
         "max_train_examples": 30,  # so that an epoch's last batch has 2 rows, fewer than 3 workers
         "head_learning_rate": 0.1,
     },
+    "bert_pretraining": lambda fixture: {
+        "architecture": {"hidden_size": 32, "intermediate_size": 64, "hidden_dropout_prob": 0.1},
+        "vocab_size": 300,
+        # The killed run resumes from step 3, which is the boundary between these.
+        "phases": [{"length": 16, "share": 1}, {"length": 64, "share": 3}],
+    },
+    "word_lm": lambda fixture: {
+        "data": fixture("short_text"),
+        "embedding_size": 16,
+        "hidden_size": 24,
+        "layers": 2,
+        "bptt": 16,  # so that the first epoch ends within the run
+        "sampled_words": 20,
+        "extra_dropout": True,
+    },
 }
+TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
 THOROUGH = [path.stem for path in NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
-every_notebook = pytest.mark.parametrize("name", [path.stem for path in NOTEBOOKS])
+every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in NOTEBOOKS)}))
 thoroughly = pytest.mark.parametrize("name", THOROUGH)
 
 STEPS = 12
@@ -43,7 +59,7 @@ def leave_no_process():
 @pytest.fixture
 def start(name, request):
     tiny = TINY[name](request.getfixturevalue)
-    return lambda parameters, **options: Launch(name, SHORT | tiny | parameters, **options)
+    return lambda parameters, **options: Launch(name.split(":")[0], SHORT | tiny | parameters, **options)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,138 @@
+"""From text to words, streams and the n-gram baseline."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainbook.errors import TrainbookError
+from trainbook.word_lm import Streams, kneser_ney_losses, read_words
+from trainbook.word_lm.vocabulary import AT_PUNCTUATION
+
+pytestmark = pytest.mark.offline
+SPLITS = {"train": " a b b , U.S \n\n a b , U.S once \n", "valid": "b new new\n", "test": "a <unk>"}
+
+
+@pytest.fixture
+def folder():
+    Path("text").mkdir()
+    for split, text in SPLITS.items():
+        Path(f"text/wiki.{split}.tokens").write_text(text)
+    return "text"
+
+
+def decoded(text):
+    return {split: text.vocabulary.decode(ids[1:]) for split, ids in text.ids.items()}
+
+
+def test_every_line_ends_in_eos_and_the_vocabulary_is_the_training_texts(folder):
+    text = read_words(folder, 100)
+    assert text.vocabulary.words == ["<eos>", "<unk>", "b", "a", ",", "U.S"]
+    assert decoded(text) == {
+        "train": "a b b , U.S <eos> <eos> a b , U.S <unk> <eos>",
+        "validation": "b <unk> <unk> <eos>",
+        "test": "a <unk> <eos>",
+    }
+    assert text.unknown_rates == {"train": 1 / 13, "validation": 2 / 4, "test": 1 / 3}
+    assert read_words(folder, 3).vocabulary.words == ["<eos>", "<unk>", "b"]
+
+
+def test_the_hubs_rows_read_as_the_files_that_they_came_from(folder, monkeypatch):
+    Path("mirror/some/wiki").mkdir(parents=True)
+    for split, text in SPLITS.items():
+        rows = [row if row.strip() else "" for row in text.splitlines(keepends=True)]
+        pd.DataFrame({"text": rows}).to_parquet(f"mirror/some/wiki/{split}.parquet")
+    monkeypatch.setenv("TRAINBOOK_MIRROR", "mirror")
+    assert decoded(read_words("some/wiki", 100)) == decoded(read_words(folder, 100))
+
+
+def test_one_file_of_prose_is_split_at_line_ends_and_loses_nothing():
+    lines = [f"A avó, às {hour % 7}h, disse: “sim”." for hour in range(200)]
+    Path("prose.txt").write_text(unicodedata.normalize("NFD", "\r\n".join(lines)))
+    text = read_words("prose.txt", 100)
+    expected = " ".join(f"A avó , às {hour % 7}h , disse : “ sim ” . <eos>" for hour in range(200))
+    assert " ".join(decoded(text).values()) == expected
+    assert text.tokens == {"train": 180 * 13, "validation": 10 * 13, "test": 10 * 13}
+
+
+def test_words_keep_their_apostrophes_numbers_and_vowel_signs():
+    words = ["Don't", "pay", "1,000.50", "(", "well-known", ")", "हिन्दी", "<unk>", "."]
+    assert re.findall(AT_PUNCTUATION, "Don't pay 1,000.50 (well-known) हिन्दी <unk>.") == words
+
+
+def test_the_cache_follows_the_content_and_is_rebuilt_when_damaged_or_asked(folder, capsys):
+    first = read_words(folder, 100)
+    expected, marker = decoded(first), first.folder / "marker"
+    marker.touch()
+    assert read_words(folder, 100).folder == first.folder and marker.exists()
+    assert decoded(read_words(folder, 100, use_cache=False)) == expected and not marker.exists()
+
+    ids = first.folder / "train.npy"
+    for damaged in (ids.read_bytes()[:-4], ids.read_bytes()[:-4] + b"\3\0\0\0"):
+        ids.write_bytes(damaged)
+        assert decoded(read_words(folder, 100)) == expected
+        assert "is damaged, so it is made again" in capsys.readouterr().out
+
+    Path("text/wiki.test.tokens").write_text("b <unk>")
+    assert read_words(folder, 100).fingerprint != first.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("\n\n", "is empty"),
+        ("a b a b\n", "too short to split"),
+        ("\n".join(map(str, range(999))), "No word occurs twice"),
+    ],
+    ids=["blank", "short", "unique"],
+)
+def test_text_that_cannot_be_modelled_is_refused(content, message):
+    Path("text.txt").write_text(content)
+    with pytest.raises(TrainbookError, match=message):
+        read_words("text.txt", 100)
+
+
+@given(batch_size=st.integers(1, 6), bptt=st.integers(1, 7), spare=st.integers(0, 200))
+def test_each_stream_continues_its_own_text_and_an_epoch_covers_it_all(batch_size, bptt, spare):
+    targets = batch_size * bptt + spare
+    streams = Streams(np.arange(targets + 1), batch_size, bptt, seed=0)
+    for epoch in range(3):
+        batches = [streams[epoch * streams.steps_per_epoch + step] for step in range(streams.steps_per_epoch)]
+        words, labels = (np.concatenate([batch[name] for batch in batches], 1) for name in ("words", "labels"))
+        assert (np.diff(words) == 1).all() and (labels == words + 1).all()
+        assert [batch["continues"] for batch in batches] == [False] + [True] * (len(batches) - 1)
+        assert set(range(bptt if epoch else 1, targets + 1)) <= set(labels.ravel())
+        assert labels.size < targets + batch_size * bptt
+
+
+def plain_kneser_ney(train, history, word, vocab_size, order):
+    """The textbook recursion, with dicts. Each text opens with fillers, and its first token is given."""
+    train, history = [-1] * order + train, [-1] * order + history
+    chance = 1 / vocab_size
+    for n in range(1, order + 1):
+        longer = [tuple(train[end - n - 1 : end]) for end in range(order + 2, len(train) + 1)]
+        counts = Counter(gram[1:] for gram in (longer if n == order else set(longer)))
+        once, twice = (max(list(counts.values()).count(times), 1) for times in (1, 2))
+        discount, context = once / (once + 2 * twice), tuple(history[len(history) - n + 1 :])
+        if seen := [count for gram, count in counts.items() if gram[:-1] == context]:
+            chance = (max(counts[*context, word] - discount, 0) + discount * len(seen) * chance) / sum(seen)
+    return chance
+
+
+@given(
+    train=st.lists(st.integers(0, 3), min_size=5, max_size=60),
+    history=st.lists(st.integers(0, 4), min_size=1, max_size=6),
+    order=st.integers(1, 5),
+)
+def test_the_ngram_is_the_textbooks_and_its_chances_add_up_to_one(train, history, order):
+    losses = kneser_ney_losses(np.array(train), [np.array([*history, word]) for word in range(5)], 5, order)
+    chances = [math.exp(-each[-1]) for each in losses]
+    assert sum(chances) == pytest.approx(1) and {len(each) for each in losses} == {len(history)}
+    assert chances == pytest.approx([plain_kneser_ney(train, history, word, 5, order) for word in range(5)])

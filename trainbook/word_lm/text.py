@@ -1,0 +1,161 @@
+"""Running text as word ids: three splits, a vocabulary from the first, and a cache of both."""
+
+import math
+import re
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, count, islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from numpy.typing import NDArray
+
+from trainbook.cache import cached_folder
+from trainbook.errors import TrainbookError
+from trainbook.files import read_json, write_json
+from trainbook.progress import Progress, say
+from trainbook.readers.sources import SPLITS
+from trainbook.readers.text_parts import Part, TextColumn
+from trainbook.readers.text_sources import find_parts
+from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
+
+Ids = NDArray[np.int32]
+HELD_OUT_SHARE = 0.05
+FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 250_000
+# A word seen once becomes <unk>. Otherwise training would never show one, and held-out text is full of them.
+FEWEST_SIGHTINGS = 2
+
+
+@dataclass
+class WordText:
+    """`ids` has each split after one extra `<eos>`, from which its first token is predicted."""
+
+    source: str
+    folder: Path
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.from_pretrained(self.folder)
+
+    @cached_property
+    def ids(self) -> dict[str, Ids]:
+        return {split: np.asarray(np.load(self.folder / f"{split}.npy", mmap_mode="r")) for split in SPLITS}
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """How often each word occurs in the training text."""
+        return np.bincount(self.ids["train"][1:], minlength=len(self.vocabulary))
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        return {split: len(ids) - 1 for split, ids in self.ids.items()}
+
+    @property
+    def unknown_rates(self) -> dict[str, float]:
+        return {split: float(np.mean(ids[1:] == UNKNOWN_ID)) for split, ids in self.ids.items()}
+
+    @property
+    def fingerprint(self) -> str:
+        return read_json(self.folder / "facts.json")["fingerprint"]
+
+    def sentence(self, longest: int = 24) -> slice:
+        """The places, among the validation tokens, of the start of a line that is mostly known words."""
+        ids = self.ids["validation"]
+        starts = np.flatnonzero(ids[:-1] == END_ID)[:200].tolist()
+        spans = [slice(start, min(end, start + longest)) for start, end in pairwise([*starts, len(ids) - 1])]
+        return max(spans, key=lambda span: sum(self.vocabulary.words[each].isalpha() for each in ids[1:][span]))
+
+    def summary(self) -> pd.DataFrame:
+        tokens = {split: f"{count:,}" for split, count in self.tokens.items()}
+        unknown = {split: f"{rate:.1%}" for split, rate in self.unknown_rates.items()}
+        return pd.DataFrame({"tokens": tokens, "unknown": unknown})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WordText, (self.source, self.folder)  # another process maps the files for itself
+
+
+def read_words(data: str, vocab_size: int, config: str | None = None, use_cache: bool = True) -> WordText:
+    """A Hub id, a file or a folder. A split that is missing is cut from the end of the training text."""
+    parts = {
+        split: [replace(part, rows_are_lines=True) if isinstance(part, TextColumn) else part for part in found]
+        for split, found in find_parts(data, config, None).items()
+    }
+    checksums = {split: [part.checksum() for part in parts[split]] for split in SPLITS if split in parts}
+    for split in SPLITS[1:]:
+        if set(checksums["train"]) == set(checksums.get(split, [])):
+            raise TrainbookError(f"The {split} text of {data} is its training text. Give other text, or none.")
+    folder = cached_folder(
+        "words-1", [checksums, vocab_size], lambda draft: _write(data, parts, vocab_size, draft), reuse=use_cache
+    )
+    if missing := [split for split in SPLITS if split not in parts]:
+        say(f"The end of the text is held out, for {' and '.join(missing)}.")
+    return WordText(data, folder)
+
+
+def _write(data: str, parts: Mapping[str, Sequence[Part]], vocab_size: int, folder: Path) -> None:
+    pattern = pattern_for("\n".join(islice(_lines(parts["train"][:1]), 1000)))
+    numbers: dict[str, int] = defaultdict(count(2).__next__, {END: END_ID, UNKNOWN: UNKNOWN_ID})
+    splits = {split: _numbered(parts[split], re.compile(pattern), numbers) for split in SPLITS if split in parts}
+    for split, found in splits.items():
+        if not found.any():
+            raise TrainbookError(f"The {split} text of {data} is empty. Give it some words, or leave it out.")
+    _cut_missing(splits, data)
+
+    counts = np.bincount(splits["train"], minlength=len(numbers))
+    commonest = np.argsort(-counts[2:], kind="stable")[: vocab_size - 2] + 2
+    kept = np.concatenate([[END_ID, UNKNOWN_ID], commonest[counts[commonest] >= FEWEST_SIGHTINGS]])
+    if len(kept) == 2:
+        raise TrainbookError(f"No word occurs twice in {data}. Give more text, with spaces between its words.")
+    id_of = np.full(len(numbers), UNKNOWN_ID, np.int32)
+    id_of[kept] = np.arange(len(kept))
+    every_word = list(numbers)
+    vocabulary = Vocabulary([every_word[number] for number in kept], pattern)
+    vocabulary.save_pretrained(folder)
+
+    digest = xxhash.xxh3_128(" ".join(vocabulary.words).encode())
+    for split in SPLITS:
+        ids = np.insert(id_of[splits[split]], 0, END_ID)
+        np.save(folder / f"{split}.npy", ids)
+        digest.update(xxhash.xxh3_128_digest(ids.data))
+    write_json(folder / "facts.json", {"fingerprint": digest.hexdigest()})
+
+
+def _lines(parts: Sequence[Part]) -> Iterator[str]:
+    return chain.from_iterable(lines for part in parts for lines, _ in part.blocks())
+
+
+def _numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str, int]) -> Ids:
+    """Each word's number in the order of first sight, with `<eos>` after every line, blank ones too."""
+    progress = Progress("reading MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
+    found, earlier_bytes = array("i"), 0
+    for part in parts:
+        for lines, bytes_read in part.blocks():
+            for line in lines:
+                found.extend(map(numbers.__getitem__, word.findall(unicodedata.normalize("NFC", line))))
+                found.append(END_ID)
+            progress.update((earlier_bytes + bytes_read) // 10**6)
+        earlier_bytes += part.size
+    progress.update(progress.total)
+    return np.frombuffer(found, np.int32)
+
+
+def _cut_missing(splits: dict[str, Ids], data: str) -> None:
+    total = len(splits["train"])
+    size = min(int(total * HELD_OUT_SHARE), MOST_HELD_OUT)
+    for split in (split for split in ("test", "validation") if split not in splits):
+        if size < FEWEST_HELD_OUT:
+            raise TrainbookError(
+                f"data {data} is too short to split: it has {total:,} tokens, and needs "
+                f"{FEWEST_HELD_OUT / HELD_OUT_SHARE:,.0f}. Give more text."
+            )
+        cut = len(splits["train"]) - size
+        line_ends = np.flatnonzero(splits["train"][cut - size // 2 : cut] == END_ID)
+        cut += line_ends[-1] + 1 - size // 2 if len(line_ends) else 0
+        splits["train"], splits[split] = splits["train"][:cut], splits["train"][cut:]
