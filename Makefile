@@ -40,11 +40,12 @@ lint: $(READY)
 notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twins
 	$(RUN) -m scripts.refresh_notebooks $(NAME)
 
-bench: $(READY)  ## training speed beside stock Trainer; takes OUT=file and ARGS=--offline
-	$(RUN) -m benchmarks.training_speed $(if $(OUT),--out $(OUT)) $(ARGS)
+bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
+	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
-bench-scale: $(READY)  ## the time to resume, early and late in a run
+bench-scale: $(READY)  ## the time to resume late in a run, and to prepare a large corpus
 	$(RUN) -m benchmarks.resume_time
+	$(RUN) -m benchmarks.corpus_scale
 
 check-gpu: $(READY)  ## every notebook on real data, on CUDA
 	$(RUN) -m scripts.check_on_gpu
