@@ -9,6 +9,7 @@ from transformers import set_seed
 from tests.helpers import largest_gap, log_of
 from tests.toy_task import PLAIN_SGD, ToyTask, collate, crash
 from trainbook.errors import TrainbookError
+from trainbook.files import matches_listing
 from trainbook.inference import predict_logits
 from trainbook.training import checkpoints
 
@@ -72,7 +73,7 @@ def test_a_nan_loss_stops_the_run_at_its_step_and_spares_the_checkpoints(task):
     with pytest.raises(TrainbookError, match="loss is NaN or infinite at step 6"):
         task.start().train()
     kept = checkpoints.list_all(task.run.folder.path)
-    assert [(path.name, checkpoints.is_whole(path)) for path in kept] == [
+    assert [(path.name, matches_listing(path / checkpoints.MANIFEST)) for path in kept] == [
         ("checkpoint-2", True),
         ("checkpoint-4", True),
     ]

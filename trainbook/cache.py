@@ -11,7 +11,7 @@ import xxhash
 from filelock import FileLock
 
 from trainbook.errors import TrainbookError
-from trainbook.files import checksum, read_json, write_json
+from trainbook.files import checksum, matches_listing, write_json
 from trainbook.progress import say
 
 _CONTENTS = "contents.json"
@@ -25,14 +25,14 @@ def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], re
     """
     key = xxhash.xxh3_128_hexdigest(json.dumps(depends_on).encode())
     folder = Path(datasets.config.HF_DATASETS_CACHE) / "trainbook" / f"{kind}-{key}"
-    if reuse and _is_whole(folder):
-        return folder
     try:
+        if reuse and matches_listing(folder / _CONTENTS):
+            return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not reuse:
                 shutil.rmtree(folder, ignore_errors=True)
-            if not _is_whole(folder):
+            if not matches_listing(folder / _CONTENTS):
                 _make(folder, fill)
     except OSError as error:
         raise TrainbookError(
@@ -56,12 +56,3 @@ def _make(folder: Path, fill: Callable[[Path], object]) -> None:
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        return all(
-            checksum(folder / name) == value for name, value in read_json(folder / _CONTENTS)["files"].items()
-        )
-    except (OSError, ValueError, KeyError):
-        return False

@@ -30,6 +30,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+def matches_listing(listing: Path) -> bool:
+    """Whether the files beside this JSON file have the checksums that it lists under `files`."""
+    try:
+        return all(checksum(listing.parent / name) == value for name, value in read_json(listing)["files"].items())
+    except (FileNotFoundError, ValueError, KeyError):
+        return False
+
+
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

@@ -74,6 +74,12 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
+def refuse_scheduler_keys(options: Mapping[str, Any], instead: str) -> None:
+    """For a notebook that sets its own rates, where Trainer's scheduler would be ignored."""
+    if ignored := sorted({"lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps"} & options.keys()):
+        raise TrainbookError(f"training_args cannot set {ignored[0]}. {instead}.")
+
+
 def affecting_result(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if not name.startswith(_FREE_PREFIXES)}
 

@@ -22,8 +22,8 @@ from transformers.activations import ACT2FN
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.settings import FromText, Settings, expected_instead, parse_text
+from trainbook.training_args import refuse_scheduler_keys
 
-_SCHEDULER_KEYS = {"lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps"}
 _Rate = Annotated[float, Field(ge=0, lt=1)]
 _ARCHITECTURE: dict[str, Any] = {
     "hidden_size": PositiveInt,
@@ -124,8 +124,7 @@ class PretrainingSettings(Settings):
     @field_validator("training_args")
     @classmethod
     def _refuse_scheduler(cls, options: dict[str, Any]) -> dict[str, Any]:
-        if ignored := sorted(_SCHEDULER_KEYS & options.keys()):
-            raise TrainbookError(f"training_args cannot set {ignored[0]}. Set schedule and warmup in phases.")
+        refuse_scheduler_keys(options, "Set schedule and warmup in phases")
         return options
 
     @field_validator("architecture")

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from trainbook.files import checksum, read_json, write_json
+from trainbook.files import checksum, matches_listing, write_json
 
 MANIFEST = "manifest.json"
 
@@ -34,19 +34,11 @@ def seal(checkpoint: Path, **facts: Any) -> None:
     write_json(checkpoint / MANIFEST, {**facts, "files": checksums})
 
 
-def is_whole(checkpoint: Path) -> bool:
-    try:
-        listed = read_json(checkpoint / MANIFEST)["files"]
-        return all(checksum(checkpoint / name) == value for name, value in listed.items())
-    except (FileNotFoundError, ValueError, KeyError):
-        return False
-
-
 def newest_whole(run_dir: Path) -> tuple[Path | None, list[Path]]:
     """The checkpoint to resume from, and the broken ones after it."""
     broken: list[Path] = []
     for checkpoint in reversed(list_all(run_dir)):
-        if is_whole(checkpoint):
+        if matches_listing(checkpoint / MANIFEST):
             return checkpoint, broken
         broken.append(checkpoint)
     return None, broken

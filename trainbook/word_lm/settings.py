@@ -8,10 +8,10 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import format_duration, say
 from trainbook.settings import Settings
+from trainbook.training_args import refuse_scheduler_keys
 from trainbook.word_lm.streams import Streams
 
 KINDS = {kind.lower(): kind for kind in ("LSTM", "GRU", "Transformer")}
-_SCHEDULER_KEYS = {"lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps"}
 
 
 def model_kind(model: Any, model_cls: Any) -> str:
@@ -60,8 +60,7 @@ class WordSettings(Settings):
                 f"{self.heads} heads cannot share a width of {self.embedding_size}. "
                 "Make embedding_size a multiple of heads."
             )
-        if ignored := sorted(_SCHEDULER_KEYS & self.training_args.keys()):
-            raise TrainbookError(f"training_args cannot set {ignored[0]}. Edit rate_at in the notebook.")
+        refuse_scheduler_keys(self.training_args, "Edit rate_at in the notebook")
         return self
 
 
