@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedConfig
+from transformers import AutoConfig, AutoModel, BertTokenizer, BitImageProcessorPil, PreTrainedConfig
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -26,6 +26,14 @@ def save_encoder(folder: Path, config: PreTrainedConfig, texts: Iterable[str]) -
     pieces += [word for word, count in words.most_common(config.vocab_size - len(pieces))]
     tokenizer = BertTokenizer({piece: index for index, piece in enumerate(pieces)}, model_max_length=512)
     tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    AutoModel.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def save_backbone(folder: Path, config: PreTrainedConfig, side: int) -> Path:
+    """Random weights, and a processor that crops a square of this side as DINOv2's does."""
+    BitImageProcessorPil(size={"shortest_edge": side * 8 // 7}, crop_size=side).save_pretrained(folder)
     torch.manual_seed(0)
     AutoModel.from_config(config).save_pretrained(folder)
     return folder

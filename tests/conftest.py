@@ -11,8 +11,10 @@ os.environ.pop("TRAINBOOK_MIRROR", None)
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from transformers import Dinov2Config, ResNetConfig  # noqa: E402
 
-from benchmarks.untrained_models import encoder_config, save_encoder  # noqa: E402
+from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder  # noqa: E402
+from tests.pictures import write_classes  # noqa: E402
 from trainbook import run_folder  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
 from trainbook.readers.python_docs import python_docs  # noqa: E402
@@ -72,3 +74,25 @@ def short_text(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "short.txt"
     path.write_text("\n".join(python_docs())[:5000])
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=28, patch_size=7)
+    return save_backbone(tmp_path_factory.mktemp("dino"), config, side=28)
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    """It has batch normalization."""
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
+    return save_backbone(tmp_path_factory.mktemp("resnet"), config, side=28)
+
+
+@pytest.fixture(scope="session")
+def few_pictures(tmp_path_factory):
+    """Thirty to train on, so that in batches of 7 an epoch's last has 2, fewer than 3 workers."""
+    folder = tmp_path_factory.mktemp("pictures")
+    for seed, (split, each) in enumerate({"train": 10, "validation": 3, "test": 3}.items()):
+        write_classes(folder / split, ["red", "green", "blue"], each, seed)
+    return folder

@@ -12,7 +12,7 @@ from trainbook.shuffling import ComputedPermutation
 
 Row = dict[str, Any]
 Batch = dict[str, Any]
-Collate = Callable[[list[Row]], Batch]
+Collate = Callable[[list[Any]], Batch]
 Prepare = Callable[[Any, np.random.Generator], Row]
 
 # Grouping sorts this many batches together: enough for like lengths, few enough to stay random.

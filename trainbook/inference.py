@@ -49,4 +49,5 @@ def predict_logits(model: nn.Module, rows: Rows, collate: Collate, batch_size: i
 
 def _logits(model: nn.Module, batch: Batch) -> NDArray[np.float32]:
     inputs = {name: value for name, value in batch.items() if name != "labels"}
-    return model(**inputs).logits.float().cpu().numpy()
+    output = model(**inputs)
+    return getattr(output, "logits", output).float().cpu().numpy()

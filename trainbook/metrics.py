@@ -47,17 +47,19 @@ class _WithinOne(_ClassMetric):
 class ClassificationMetrics:
     """Call it with predicted and true class indices to get every score by name.
 
-    `within_one` is there when three or more labels all start with a number. `extra` holds `evaluate` ids or
-    paths, as a list or as a dict of each one's `compute` arguments. They are loaded and tried here, so that
-    a bad one fails before training.
+    `within_one` is there when three or more labels all start with a number, unless `is_scale` is false, as it
+    is for digits. `extra` holds `evaluate` ids or paths, as a list or as a dict of each one's `compute`
+    arguments. They are loaded and tried here, so that a bad one fails before training.
     """
 
-    def __init__(self, label_names: Sequence[str], extra: Sequence[str] | Mapping[str, Any] = ()) -> None:
+    def __init__(
+        self, label_names: Sequence[str], extra: Sequence[str] | Mapping[str, Any] = (), is_scale: bool = True
+    ) -> None:
         self._modules: list[tuple[Any, Mapping[str, Any]]] = [
             (metric(keep_in_memory=True), {}) for metric in (_Accuracy, _MacroF1)
         ]
         numbers = [re.match(r"-?\d+(\.\d+)?", name) for name in label_names]
-        if len(numbers) > 2 and all(numbers):
+        if is_scale and len(numbers) > 2 and all(numbers):
             scale = [float(number[0]) for number in numbers if number]
             self._modules.append((_WithinOne(keep_in_memory=True), {"scale": scale}))
         classes = list(range(len(label_names)))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+_MADE_UP_SAMPLES = {"sample:reviews": "model-written", "sample:leaves": "program-drawn"}
+
 
 def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:
     settings, data = results["settings"], results["data"]
@@ -36,11 +38,8 @@ def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:
         "",
         "The scores hold for data like those rows. The terms of the base model and of the data still apply.",
     ]
-    if settings["data"] == "sample:reviews":
-        lines += [
-            "",
-            "The data is trainbook's bundled, model-written sample, so this model is a demonstration.",
-        ]
+    if origin := _MADE_UP_SAMPLES.get(str(settings["data"])):
+        lines += ["", f"The data is trainbook's bundled, {origin} sample, so this model is a demonstration."]
     return "\n".join(lines) + "\n"
 
 

@@ -33,19 +33,25 @@ MOST_CLASSES_DRAWN = 20
 
 
 @contextmanager
-def figure(description: str, panels: int = 1, size: tuple[float, float] = (9, 3)) -> Iterator[list[Axes]]:
+def figure(
+    description: str, panels: int = 1, size: tuple[float, float] = (9, 3), rows: int = 1, kind: str = "png"
+) -> Iterator[list[Axes]]:
+    """`rows` of `panels` each. A `kind` of jpeg keeps a figure of photos small."""
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         canvas = Figure(figsize=size, dpi=100, layout="constrained")
-        yield list(canvas.subplots(1, panels, squeeze=False)[0])
+        yield list(canvas.subplots(rows, panels, squeeze=False).flat)
         if in_notebook() and workers.is_main():
-            png = io.BytesIO()
-            canvas.savefig(png, format="png", metadata={"Software": None})
-            shown = {"image/png": png.getvalue(), "text/plain": description}
-            display(shown, raw=True, metadata={"image/png": {"alt": description}})
+            picture = io.BytesIO()
+            canvas.savefig(picture, format=kind, metadata={"Software": None} if kind == "png" else None)
+            shown = {f"image/{kind}": picture.getvalue(), "text/plain": description}
+            display(shown, raw=True, metadata={f"image/{kind}": {"alt": description}})
 
 
 def table(rows: pd.DataFrame, longest_text: int = 300) -> None:
     """Show a table whose text stays text: HTML is escaped, and `$` starts no formula."""
+
+    if rows.empty:
+        return show_markup("There are none.", "There are none.")
 
     def readable(value: object) -> str:
         text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())

@@ -1,4 +1,4 @@
-"""Load configs, tokenizers and weights by Hub id or from a folder, with errors that say what to do."""
+"""Load configs, preprocessors and weights by Hub id or from a folder, with errors that say what to do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +43,17 @@ def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
         positions -= config.pad_token_id + 1  # these count positions from just after the padding id
     tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
     return tokenizer
+
+
+def load_image_processor(model: str) -> Any:
+    """On Pillow, so that installing torchvision changes no pixel."""
+    config = load_config(model)
+    if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+        raise TrainbookError(
+            f"model {model} is a {config.model_type}, which cannot classify images. Try facebook/dinov2-small."
+        )
+    with _explained(model) as source:
+        return transformers.AutoImageProcessor.from_pretrained(source, backend="pil", trust_remote_code=False)
 
 
 def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrainedModel:
@@ -93,9 +104,13 @@ def _explained(model: str) -> Iterator[str]:
     transformers.logging.set_verbosity_error()  # a new head is expected, and load_model checks the rest
     try:
         yield str(folder) if folder.is_dir() else model
+    except ImportError as error:
+        raise TrainbookError(
+            f"Cannot load model {model}: {first_line(error).split('. ')[0]}. Install it."
+        ) from error
     except (OSError, ValueError, SafetensorError) as error:
         fix = (
-            "The folder should hold what save_pretrained writes for the model and its tokenizer."
+            "The folder should hold what save_pretrained writes for the model and its tokenizer or processor."
             if folder.is_dir()
             else "Check the id and the connection to the Hub, set HF_TOKEN if it is private, or give a folder."
         )

@@ -83,7 +83,7 @@ class Run:
     def finish(
         self,
         model: torch.nn.Module,
-        processor: Processor,
+        processor: Processor | None,
         metrics: Metrics,
         baseline: Metrics,
         predictions: dict[str, Any] | None = None,
@@ -175,14 +175,15 @@ class Run:
             },
         }
 
-    def _save_model(self, model: torch.nn.Module, processor: Processor) -> None:
+    def _save_model(self, model: torch.nn.Module, processor: Processor | None) -> None:
         draft = self.folder.path / ".model.partial"
         shutil.rmtree(draft, ignore_errors=True)
         if isinstance(model, PreTrainedModel):
             model.save_pretrained(draft)
         else:
             save_plain_model(model, draft)
-        processor.save_pretrained(draft)
+        if processor is not None:
+            processor.save_pretrained(draft)
         for weights in draft.glob("*.safetensors"):  # written for their owner alone, whatever the umask
             shutil.copymode(draft / "config.json", weights)
         shutil.rmtree(self.folder.model, ignore_errors=True)  # left by a kill just before results.json

@@ -1,7 +1,6 @@
 """Texts with one class each: find the columns, name the classes, split, and account for every row."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,11 @@ from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
 from trainbook.readers.sources import SPLITS, read_source
-from trainbook.readers.splits import hold_out, subset
+from trainbook.readers.splits import complete_splits, subset
 
 TEXT_NAMES = ("text", "review", "sentence", "content", "comment", "body")
 LABEL_NAMES = ("label", "labels", "stars", "rating", "class", "category", "sentiment", "target")
 HELD_OUT_SHARE = 0.1
-MOST_HELD_OUT = 5_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def read_labelled_texts(
     usable = {name: _usable_rows(data, name, tables[name], *columns) for name in SPLITS if name in tables}
     skipped = sum(len(tables[name]) - len(table) for name, table in usable.items())
     label_names = _label_names(data, usable, tables["train"][columns[1]])
-    splits = _complete_splits(data, usable, seed, max_eval_examples)
+    splits = complete_splits(data, usable, "text", HELD_OUT_SHARE, max_eval_examples, seed)
     training_rows = len(splits["train"])
     for name, limit in zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True):
         chosen = subset(splits[name], limit, seed) if isinstance(limit, int) else splits[name]
@@ -143,25 +141,6 @@ def _label_names(data: str, splits: dict[str, pd.DataFrame], column: pd.Series) 
         return sorted(sorted(present), key=float)
     except ValueError:
         return sorted(present)
-
-
-def _complete_splits(
-    data: str, given: dict[str, pd.DataFrame], seed: int, max_eval_examples: int | str
-) -> dict[str, pd.DataFrame]:
-    splits = {name: table for name, table in given.items() if len(table)}
-    if "validation" in splits and "test" not in splits:
-        say("There are no labelled test rows, so the validation split is the test split.")
-        splits["test"] = splits.pop("validation")
-    size = min(math.ceil(len(splits["train"]) * HELD_OUT_SHARE), MOST_HELD_OUT)
-    size = min(size, max_eval_examples) if isinstance(max_eval_examples, int) else size
-    for name in ("test", "validation"):
-        if name not in splits:
-            splits["train"], splits[name] = hold_out(splits["train"], size, seed)
-            if splits[name].empty:
-                raise TrainbookError(
-                    f"{data} has too few different texts to spare a {name} split. Give at least three per class."
-                )
-    return splits
 
 
 def _fingerprint(splits: dict[str, pd.DataFrame], label_names: list[str]) -> str:

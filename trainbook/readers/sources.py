@@ -12,7 +12,13 @@ from trainbook.readers.tables import SUFFIXES, from_arrow, read_table
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SPLITS = ("train", "validation", "test")
-_SPLIT_ALIASES = {"valid": "validation", "val": "validation", "dev": "validation"}
+_SPLIT_ALIASES = {
+    "training": "train",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDINGS = (*SUFFIXES, ".tsv", ".txt", ".json", ".gz", ".zip", ".xlsx", ".xls")
 

@@ -1,19 +1,46 @@
-"""Seeded splits and subsets of a table with `text` and `label` columns."""
+"""Seeded splits and subsets of a table with a `label` column. Its `key` column is equal for copies."""
+
+import math
 
 import numpy as np
 import pandas as pd
 
+from trainbook.errors import TrainbookError
+from trainbook.progress import say
 
-def hold_out(table: pd.DataFrame, size: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+MOST_HELD_OUT = 5_000
+
+
+def complete_splits(
+    data: str, given: dict[str, pd.DataFrame], key: str, share: float, most: int | str, seed: int
+) -> dict[str, pd.DataFrame]:
+    """Train, validation and test. Each that is missing is a `share` of train, of at most `most` rows."""
+    splits = {name: table for name, table in given.items() if len(table)}
+    if "validation" in splits and "test" not in splits:
+        say("There are no labelled test rows, so the validation split is the test split.")
+        splits["test"] = splits.pop("validation")
+    size = min(math.ceil(len(splits["train"]) * share), MOST_HELD_OUT)
+    size = min(size, most) if isinstance(most, int) else size
+    for name in ("test", "validation"):
+        if name not in splits:
+            splits["train"], splits[name] = hold_out(splits["train"], size, seed, key)
+            if splits[name].empty:
+                raise TrainbookError(
+                    f"{data} has too few different {key}s to spare a {name} split. Give at least three per class."
+                )
+    return splits
+
+
+def hold_out(table: pd.DataFrame, size: int, seed: int, key: str = "text") -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rest, and about `size` rows in the classes' proportions.
 
-    Copies of a text stay on one side, and every class keeps a text in the rest.
+    Copies stay on one side, and every class keeps a row in the rest.
     """
-    text_ids = pd.Series(pd.factorize(table["text"].str.strip().str.lower())[0], index=table.index)
-    distinct = _interleave_classes(table[~text_ids.duplicated()], seed)
+    ids = pd.Series(pd.factorize(table[key].str.strip().str.lower())[0], index=table.index)
+    distinct = _interleave_classes(table[~ids.duplicated()], seed)
     spare = distinct[distinct["label"].duplicated(keep="last")]
     chosen = spare.index[: max(round(size * len(distinct) / len(table)), 1)]
-    is_held_out = text_ids.isin(text_ids[chosen])
+    is_held_out = ids.isin(ids[chosen])
     return table[~is_held_out], table[is_held_out]
 
 

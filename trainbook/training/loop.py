@@ -53,6 +53,8 @@ def train(
     that is worse than the best multiplies that rate by `stall_factor` from then on.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
     """
+    if rate_at:
+        training_args.refuse_scheduler_keys(run.options, "Edit rate_at in the notebook")
     schedule = dict(schedule or {})
     rates = {"rates": recipe.sample_rates(rate_at, steps)} if rate_at else {}
     stalling = {"stall_factor": stall_factor} if stall_factor != 1 else {}

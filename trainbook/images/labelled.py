@@ -1,0 +1,158 @@
+"""Images with one class each: decode them, name the classes, split, and account for every file."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+import xxhash
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from trainbook.errors import TrainbookError
+from trainbook.images.decoding import decode
+from trainbook.images.folders import LAYOUT
+from trainbook.images.sources import Source, open_source
+from trainbook.images.store import PixelStore, ToPixels, store_pixels
+from trainbook.progress import say
+from trainbook.readers.sources import SPLITS
+from trainbook.readers.splits import complete_splits, subset
+
+# More than for texts, since a few hundred photos is a usual size.
+HELD_OUT_SHARE = 0.15
+MOST_LISTED = 20
+
+
+class ImageSplit:
+    """`labels`, `names` and `digests` have an entry for each image. A name is a path, or a Hub set's row.
+
+    To `Batches` and `predict_logits` its rows are their own numbers, and `collate` fetches them.
+    """
+
+    def __init__(self, table: pd.DataFrame, label_names: list[str], store: PixelStore, source: Source) -> None:
+        self.labels = pd.Index(label_names).get_indexer(table["label"]).astype(np.int64)
+        self.names, self.digests = table["name"].to_numpy(object), table["image"].to_numpy(object)
+        self._store, self._places = store, table["place"].to_numpy()
+        self._source, self._source_rows = source, table.index.to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def pixels(self, indices: ArrayLike) -> torch.Tensor:
+        """(images, channels, height, width), from 0 to 255."""
+        return self._store.read(self._places[np.asarray(indices, dtype=int)].tolist())
+
+    def collate(self, indices: list[int]) -> dict[str, torch.Tensor]:
+        return {"pixels": self.pixels(indices), "labels": torch.from_numpy(self.labels[indices])}
+
+    def original(self, index: int) -> Image.Image:
+        return decode(self._source.read(int(self._source_rows[index])))
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    """`rows` counts each split, the `unused` images past a limit, the `unlabelled` ones and the `skipped` ones.
+
+    `skipped` has the reason for each of those, by name.
+    """
+
+    train: ImageSplit
+    validation: ImageSplit
+    test: ImageSplit
+    label_names: list[str]
+    rows: dict[str, int]
+    skipped: dict[str, str]
+    fingerprint: str
+
+
+def read_labelled_images(
+    data: str,
+    to_pixels: ToPixels,
+    *,
+    seed: int,
+    label_column: str | None = None,
+    max_eval_examples: int | str = "all",
+    max_unreadable_share: float = 0.05,
+) -> LabelledImages:
+    """Read a Hub id or a folder of class folders. Splits that it lacks are cut from `train`.
+
+    `to_pixels` brings an RGB image to the model's size. A large one reaches it already reduced.
+    """
+    source = open_source(data, label_column)
+    listed = source.catalogue.dropna(subset="label")
+    _check_classes(data, listed)  # first, since decoding may take minutes
+    if unlabelled := source.catalogue["name"].drop(listed.index).tolist():
+        say(f"Leaving out images that have no class: {len(unlabelled):,}, such as {unlabelled[0]}.")
+    store = store_pixels(source, listed.index.tolist(), to_pixels)
+    skipped = {listed["name"].iloc[place]: reason for place, reason in sorted(store.problems.items())}
+    _report_unreadable(data, skipped, len(listed), max_unreadable_share)
+    table = listed.assign(image=store.digests, place=range(len(listed))).drop(listed.index[list(store.problems)])
+    trained = set(table["label"][table["split"] == "train"])
+    if lost := sorted(set(listed["label"]) - trained):
+        raise TrainbookError(
+            f"The class {lost[0]!r} of {data} has no readable training image. Replace its files, or remove it."
+        )
+    given = {name: table[table["split"] == name] for name in SPLITS}
+    splits = complete_splits(data, given, "image", HELD_OUT_SHARE, max_eval_examples, seed)
+    if isinstance(max_eval_examples, int):
+        splits |= {name: subset(splits[name], max_eval_examples, seed) for name in SPLITS[1:]}
+    label_names = [name for name in source.classes if name in trained]
+    counts = {name: len(splits[name]) for name in SPLITS}
+    counts |= {"unused": len(table) - sum(counts.values()), "unlabelled": len(unlabelled), "skipped": len(skipped)}
+    parts = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    say(f"Read {len(source.catalogue):,} images in {len(label_names)} classes: {parts}.")
+    if counts["unused"]:
+        say("To score the unused images, set max_eval_examples to all.")
+    _report_weak_test(splits, label_names)
+    content = [label_names, *(splits[name][["label", "image"]].to_numpy().tolist() for name in SPLITS)]
+    train, validation, test = (ImageSplit(splits[name], label_names, store, source) for name in SPLITS)
+    fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(content).encode())
+    return LabelledImages(train, validation, test, label_names, counts, skipped, fingerprint)
+
+
+def answer_table(images: ImageSplit, probabilities: ArrayLike, label_names: list[str]) -> pd.DataFrame:
+    """A row for each image, with its name, its label, the likeliest class and that class's probability."""
+    chances = np.asarray(probabilities, dtype=float)
+    return pd.DataFrame(
+        {
+            "image": images.names,
+            "label": np.take(label_names, images.labels),
+            "predicted": np.take(label_names, chances.argmax(1)),
+            "confidence": chances.max(1),
+        }
+    )
+
+
+def _check_classes(data: str, table: pd.DataFrame) -> None:
+    trained = table["label"][table["split"] == "train"].unique().tolist()
+    if len(trained) < 2:
+        found = f"one class, {trained[0]!r}," if trained else "no class"
+        raise TrainbookError(f"data {data} has {found} to train on, and a classifier needs two or more. {LAYOUT}")
+    for split, label, name in table[~table["label"].isin(trained)].itertuples(index=False):
+        raise TrainbookError(
+            f"The {split} split of {data} has the class {label!r} ({name}), which no training image has. "
+            "Spell it as in train, add training images for it, or remove it."
+        )
+
+
+def _report_unreadable(data: str, skipped: dict[str, str], total: int, most: float) -> None:
+    lines = [f"  {name}: {reason}" for name, reason in list(skipped.items())[:MOST_LISTED]]
+    lines += [f"  and {len(skipped) - MOST_LISTED:,} more"] * (len(skipped) > MOST_LISTED)
+    summary = f"{len(skipped):,} of the {total:,} images in {data} cannot be read"
+    if len(skipped) > most * total:
+        fix = "Convert them to JPEG or PNG, remove them, or raise max_unreadable_share"
+        raise TrainbookError("\n".join([f"{summary}, which is over {most * 100:g}%. {fix}.", *lines]))
+    if skipped:
+        say("\n".join([f"{summary}, and are skipped. results.json will list them all.", *lines]))
+
+
+def _report_weak_test(splits: dict[str, pd.DataFrame], label_names: list[str]) -> None:
+    test = splits["test"]
+    if len(seen := test["name"][test["image"].isin(splits["train"]["image"])]):
+        say(f"Test images that are also in train, and flatter the score: {len(seen):,}, such as {seen.iloc[0]}.")
+    if untested := sorted(set(label_names) - set(test["label"])):
+        say(f"Classes with no test image, and so with no score: {len(untested):,}, such as {untested[0]!r}.")
