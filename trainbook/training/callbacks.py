@@ -68,25 +68,35 @@ class StopTogether(TrainerCallback):
 class KeepBest(TrainerCallback):
     """Validate when the batches say so and after the last step, and hold the weights that scored best."""
 
-    def __init__(self, trainer: SharedBatchTrainer, validate: Validate, lower_is_better: bool) -> None:
+    def __init__(
+        self, trainer: SharedBatchTrainer, validate: Validate, lower_is_better: bool, validate_first: bool
+    ) -> None:
         self.trainer, self.validate, self.sign = trainer, validate, -1 if lower_is_better else 1
+        self.validate_first = validate_first
         self.best: dict[str, Any] | None = None
         self.weights: dict[str, Tensor] = {}
         self.stalls = 0  # validations that were worse than the best
 
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if self.validate_first and state.global_step == 0:
+            self._compare(kwargs["model"], 0)
+
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
-        if not self.trainer.batches.validates_after(step) and step < state.max_steps:
-            return
-        scores = {name: float(score) for name, score in self.validate(kwargs["model"]).items()}
-        self.trainer.extra_logs |= {f"validation_{name}": score for name, score in scores.items()}
-        control.should_log = True
+        if self.trainer.batches.validates_after(step) or step >= state.max_steps:
+            scores = self._compare(kwargs["model"], step)
+            self.trainer.extra_logs |= {f"validation_{name}": score for name, score in scores.items()}
+            control.should_log = True
+
+    def _compare(self, model: nn.Module, step: int) -> dict[str, float]:
+        scores = {name: float(score) for name, score in self.validate(model).items()}
         name, score = next(iter(scores.items()))
         if self.best is None or self.sign * score >= self.sign * self.best["score"]:
             self.best = {"step": step, "metric": name, "score": score}
-            self.weights = _copy_weights(kwargs["model"])
+            self.weights = _copy_weights(model)
         else:
             self.stalls += 1
+        return scores
 
     def save(self, checkpoint: Path) -> None:
         if self.best and self.best["step"] != checkpoints.step_of(checkpoint):

@@ -37,6 +37,7 @@ def train(
     steps: int,
     validate: callbacks.Validate,
     lower_is_better: bool = False,
+    validate_first: bool = False,
     schedule: Mapping[str, Any] | None = None,
     rate_at: Callable[[int], float] | None = None,
     stall_factor: float = 1,
@@ -47,7 +48,8 @@ def train(
     `summed_loss(model, batch)` is a sum over the batch's `labels`; the division by their global count is
     done here. A loss of several terms is a dict of sums, each under the name of its own `*labels` in the batch.
     It may return `(loss, state)`, with a row of state for each example: the next step's batch has it as `state`.
-    `validate(model)` returns scores by name, and the best first score picks the weights.
+    `validate(model)` returns scores by name, and the best first score picks the weights; of equals, the
+    later. With `validate_first` the model as it was built is a candidate too.
     `schedule` holds `TrainingArguments` that the `training_args` parameter may override.
     `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe. Each validation
     that is worse than the best multiplies that rate by `stall_factor` from then on.
@@ -86,7 +88,7 @@ def train(
     else:
         arguments, keep, log_every = _trainer_options(run, schedule | run.options)
         trainer = SharedBatchTrainer(batches, summed_loss, rate_of, model=model, args=arguments)
-        best = callbacks.KeepBest(trainer, validate, lower_is_better)
+        best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first)
         if rate_at:
             trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
         weights = _fit(run, trainer, best, start, keep, log_every)
