@@ -6,6 +6,8 @@ from typing import Any
 Bounds = dict[str, dict[str, dict[str, float]]]
 FLOORS: Bounds = {
     "bert_yelp": {"sample": {"accuracy": 0.7}, "laptop": {"accuracy": 0.55}},
+    "cnn_fashion_mnist": {"sample": {"accuracy": 0.95}, "laptop": {"accuracy": 0.93}},
+    "fine_tune_photos": {"sample": {"accuracy": 0.8}, "laptop": {"accuracy": 0.85}},
 }
 # For a score that should be low: the largest share of the baseline's that it may be. The sample text comes
 # with Python and differs between its versions, so a fixed number would not do.

@@ -37,9 +37,17 @@ TINY = {
         "sampled_words": 20,
         "extra_dropout": True,
     },
+    "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
+    "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
+}
+TINY["fine_tune_photos:ResNet"] = lambda fixture: {
+    "data": fixture("few_pictures"),
+    "model": fixture("tiny_resnet"),
+    "trained_share": 1,
 }
 TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
 THOROUGH = [path.stem for path in NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
+AUGMENTED = [name for name in TINY if name.startswith(("cnn_fashion_mnist", "fine_tune_photos"))]
 every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in NOTEBOOKS)}))
 thoroughly = pytest.mark.parametrize("name", THOROUGH)
 
@@ -127,15 +135,18 @@ def test_a_killed_run_ends_bit_identical(name, start, unbroken):
     assert sorted(path.name for path in Path("run").glob("checkpoint-*")) == ["checkpoint-12", "checkpoint-9"]
 
 
-@thoroughly
+@pytest.mark.parametrize("name", THOROUGH + AUGMENTED)
 def test_training_moves_the_weights_far_more_than_the_tolerance(unbroken, record_property):
     moved = largest_gap(weights_of(unbroken(EXACT)), weights_of(unbroken(EXACT | {"max_steps": 0})))
     record_property("largest_gap", moved)
     assert moved > 1e-2
 
 
-@thoroughly
-@pytest.mark.parametrize(("workers", "accumulation"), [(3, 1), (1, 4), (2, 2)])
+@pytest.mark.parametrize(
+    ("name", "workers", "accumulation"),
+    [(name, *shares) for name in THOROUGH for shares in [(3, 1), (1, 4), (2, 2)]]
+    + [(name, 3, 2) for name in AUGMENTED],
+)
 def test_other_shares_of_the_batch_match(start, unbroken, workers, accumulation, record_property):
     options = FP32_SGD | {"gradient_accumulation_steps": accumulation}
     start(EXACT | {"training_args": options}, workers=workers).succeed()

@@ -146,7 +146,7 @@ def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_name
             for (row, column), count in np.ndenumerate(counts):
                 colour = "white" if shares[row, column] > 0.55 else "black"
                 panel.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=9)
-            slanted = sum(map(len, names)) > 36
+            slanted = max(map(len, names)) * len(names) > 36
             panel.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
             panel.set_yticks(range(len(names)), names)
             rest = f" ({len(drawn)} largest classes)" if len(drawn) < len(label_names) else ""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from torch import Tensor
 
 from trainbook.images.labelled import ImageSplit
@@ -13,6 +14,7 @@ from trainbook.plots import figure
 
 COLUMNS = 6
 MOST_CLASSES_SHOWN = 12
+_GLOW = LinearSegmentedColormap.from_list("glow", [(1, 0.7, 0, 0), (1, 0.45, 0, 0.45), (0.85, 0, 0, 0.9)])
 _LARGEST_THUMBNAIL = 64  # pixels; anything larger is a photo, and is drawn smooth and saved as JPEG
 
 
@@ -65,7 +67,8 @@ def answers(images: ImageSplit, chosen: pd.DataFrame, description: str, heat: Te
             _fill(beneath, pixels)
             for panel, values in zip(beneath, heat.cpu().numpy(), strict=False):
                 extent = panel.images[0].get_extent()
-                panel.imshow(values, cmap="inferno", alpha=0.75, extent=extent, interpolation="bilinear")
+                panel.images[0].set_alpha(0.45)
+                panel.imshow(values, cmap=_GLOW, vmin=0, extent=extent, interpolation="bilinear")
 
 
 def _fill(panels: Sequence[Axes], pixels: Tensor) -> None:
