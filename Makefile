@@ -43,9 +43,10 @@ notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twi
 bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
-bench-scale: $(READY)  ## the time to resume late in a run, and to prepare a large corpus
+bench-scale: $(READY)  ## the time to resume late in a run, to prepare a large corpus, and the memory for many photos
 	$(RUN) -m benchmarks.resume_time
 	$(RUN) -m benchmarks.corpus_scale
+	$(RUN) -m benchmarks.photo_scale
 
 check-gpu: $(READY)  ## every notebook on real data, on CUDA
 	$(RUN) -m scripts.check_on_gpu

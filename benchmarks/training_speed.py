@@ -7,15 +7,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import bert_pretraining, bert_yelp, word_lm
+from benchmarks.speed import bert_pretraining, bert_yelp, images, word_lm
 from trainbook.hardware import device_name
 from trainbook.progress import quiet_libraries
 
-# word_lm is last, since it changes how the process allocates memory.
+# From word_lm on, the notebooks change how the process allocates memory.
 BENCHMARKS = {
     "bert_yelp": bert_yelp.measure,
     "bert_pretraining": bert_pretraining.measure,
     "word_lm": word_lm.measure,
+    "cnn_fashion_mnist": images.measure_cnn,
+    "fine_tune_photos": images.measure_photos,
 }
 
 

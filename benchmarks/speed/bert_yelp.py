@@ -13,22 +13,13 @@ from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding
 
 from benchmarks.notebook_cells import Notebook, run_until_training
-from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, time_trainbook
+from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, trainbook_rows_a_second
 from benchmarks.untrained_models import encoder_config, save_encoder
-from trainbook.batches import Batches
 from trainbook.pretrained import load_model
 from trainbook.readers.sources import read_source
 
 # The presets' models: vocabulary, width, layers and heads.
 SHAPES = {"laptop": (30522, 384, 12, 12), "full": (28996, 768, 12, 12)}
-
-
-def trainbook_speed(notebook: Notebook, rows: Dataset, brief: bool) -> float:
-    settings = notebook["settings"]
-    rows = rows.take(settings.batch_size) if brief else rows
-    batches = Batches(rows, notebook["collate"], settings.batch_size, settings.seed)
-    options = {name: notebook[name] for name in ("schedule", "learning_rate_of")}
-    return len(rows) / time_trainbook(notebook, batches, batches.steps_per_epoch, **options)
 
 
 def stock_speed(notebook: Notebook, rows: Dataset, brief: bool, **padding: Any) -> float:
@@ -54,7 +45,7 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     # Padded to 512, every batch costs the same, and on a CPU two of them take as long as ten of ours.
     few_rows = rows.take(2 * batch_size) if on_cpu else rows
     ways = {
-        "trainbook": partial(trainbook_speed, notebook, rows),
+        "trainbook": partial(trainbook_rows_a_second, notebook, rows),
         "length_sorted": partial(stock_speed, notebook, rows),
         "padded_to_512": partial(stock_speed, notebook, few_rows, padding="max_length", max_length=512),
     }

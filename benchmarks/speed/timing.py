@@ -15,13 +15,20 @@ from transformers import Trainer, TrainingArguments
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from benchmarks.notebook_cells import Notebook
-from trainbook.batches import Steps
+from trainbook.batches import Batches, Steps
 from trainbook.run import Run
 from trainbook.training import train
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 # Trains once, briefly if it is told that this is the warm-up, and returns its speed.
 Way = Callable[[bool], float]
+
+
+def now() -> float:
+    """The time, once a GPU has finished what it was given."""
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 class Stopwatch:
@@ -37,23 +44,17 @@ class Stopwatch:
 
     def _before_forward(self, model: torch.nn.Module, inputs: Any) -> None:
         if model.training and not self.started:
-            self.started = self._now()
+            self.started = now()
 
     def _after_step(self, *step: Any) -> None:
         self.steps_left -= 1
         if self.steps_left == 0:
-            self.seconds = self._now() - self.started
+            self.seconds = now() - self.started
 
     def stop(self) -> float:
         self._hook.remove()
         assert self.seconds > 0
         return self.seconds
-
-    @staticmethod
-    def _now() -> float:
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        return time.perf_counter()
 
 
 def median_speeds(ways: Mapping[str, Way], repeats: int) -> dict[str, float]:
@@ -88,6 +89,15 @@ def time_trainbook(notebook: Notebook, batches: Steps, steps: int, **options: An
             **options,
         )
     return stopwatch.stop()
+
+
+def trainbook_rows_a_second(notebook: Notebook, rows: Dataset, brief: bool) -> float:
+    """One epoch of these rows, through the notebook's own `collate` and schedule."""
+    settings = notebook["settings"]
+    rows = rows.take(settings.batch_size) if brief else rows
+    batches = Batches(rows, notebook["collate"], settings.batch_size, settings.seed)
+    options = {name: notebook.get(name) for name in ("schedule", "learning_rate_of")}
+    return len(rows) / time_trainbook(notebook, batches, batches.steps_per_epoch, **options)
 
 
 def time_stock(run: Run, model: torch.nn.Module, collator: Any, rows: Dataset, **options: Any) -> float:
