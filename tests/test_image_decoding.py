@@ -1,4 +1,5 @@
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,13 @@ def test_a_photo_is_turned_upright_even_when_reduced(kind, orientation, corner):
     upright = decode(saved(image, kind, exif=exif), at_least=32)
     assert upright.size == ((32, 64) if orientation > 4 else (64, 32))
     assert np.unravel_index(np.asarray(upright.convert("L").resize((2, 2))).argmax(), (2, 2)) == corner
+
+
+def test_a_malformed_tag_does_not_cost_the_photo():
+    turned = struct.pack("<HHIHH", ExifTags.Base.Orientation, 3, 1, 6, 0)
+    text_for_a_number = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 4, b"abc\0")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + text_for_a_number + bytes(4)
+    assert decode(saved(flat("RGB", RED), "JPEG", exif=exif)).size == (16, 24)
 
 
 def test_a_large_jpeg_is_never_decoded_whole(monkeypatch):

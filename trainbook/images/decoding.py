@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,10 @@ def decode(content: bytes, at_least: int | None = None) -> Image.Image:
             raise ValueError(f"{image.width} x {image.height} pixels is too narrow")
         if at_least:
             image.draft(None, (at_least, at_least))  # a JPEG then skips most of its own decoding
-        image = _to_rgb(ImageOps.exif_transpose(image))
+        image.load()
+        with suppress(Exception):  # it turns the pixels first, and may then trip over another, malformed tag
+            ImageOps.exif_transpose(image, in_place=True)
+        image = _to_rgb(image)
     except UnidentifiedImageError:
         raise UnreadableImage(f"it is not {', '.join(FORMATS[:-1])} or {FORMATS[-1]}") from None
     except Exception as error:  # each of Pillow's decoders fails in its own way

@@ -132,7 +132,8 @@ def _check_classes(data: str, table: pd.DataFrame) -> None:
     if len(trained) < 2:
         found = f"one class, {trained[0]!r}," if trained else "no class"
         raise TrainbookError(f"data {data} has {found} to train on, and a classifier needs two or more. {LAYOUT}")
-    for split, label, name in table[~table["label"].isin(trained)].itertuples(index=False):
+    if len(unknown := table[~table["label"].isin(trained)]):
+        split, label, name = unknown.iloc[0]
         raise TrainbookError(
             f"The {split} split of {data} has the class {label!r} ({name}), which no training image has. "
             "Spell it as in train, add training images for it, or remove it."

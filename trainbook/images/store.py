@@ -44,7 +44,8 @@ class PixelStore:
         pixels = np.empty((len(rows), *self.shape), np.uint8)
         with self.path.open("rb", buffering=0) as file:
             for image, row in zip(pixels, rows, strict=True):
-                if os.preadv(file.fileno(), [image], row * image.size) != image.size:
+                file.seek(row * image.size)
+                if file.readinto(image) != image.size:
                     raise TrainbookError(f"{self.path} was cut short while in use. Run again to remake it.")
         return torch.from_numpy(pixels)
 
