@@ -65,7 +65,7 @@ PRESETS = {
     "batch_size":    (64,      128,       128),
     "learning_rate": (3e-3,    3e-3,      2e-3),
     "epochs":        ("auto",  "auto",    "auto"),
-    "auto_images":   (25_000,  1_760_000, 11_000_000),  # auto shows the network about this many images,
+    "auto_images":   (25_000,  1_540_000, 11_000_000),  # auto shows the network about this many images,
     "auto_epochs":   (20,      200,       200),  # in at most this many epochs
     "save_steps":    (200,     1000,      5000),
 }
@@ -200,11 +200,11 @@ def augment(pixels: Tensor, dice: Tensor) -> Tensor:
     if may_flip:
         pixels = torch.where(mirror < 0.5, pixels.flip(3), pixels)
     # To move an image, give it a black border and cut a window of the old size out of that.
-    border = max(size // 14, 1)
+    border = max(size // 28, 1)
     top, left = ((roll * (2 * border + 1)).long() for roll in (down, across))
     pixels = functional.pad(pixels, [border] * 4).take_along_dim(top + rows, 2).take_along_dim(left + columns, 3)
     patch = ((rows - cover_row * size).abs() < size / 6) & ((columns - cover_column * size).abs() < size / 6)
-    return pixels.masked_fill(patch & (cover < 0.5), 0)
+    return pixels.masked_fill(patch & (cover < 0.4), 0)
 
 
 batches = ImageBatches(images.train, settings.batch_size, settings.seed, dice=6)
@@ -366,7 +366,7 @@ def validate(network: Network) -> dict[str, float]:
     return {"accuracy": np.mean(logits.argmax(1) == images.validation.labels)}
 
 
-schedule = {"weight_decay": 0.1, "adam_beta2": 0.99}  # for AdamW, the optimizer
+schedule = {"weight_decay": 0.04, "adam_beta2": 0.99}  # for AdamW, the optimizer
 network = train(
     run, build_model, batches, summed_loss, steps=steps, validate=validate, rate_at=rate_at, schedule=schedule
 )

@@ -23,8 +23,8 @@
 #
 # OPENING_TABLE
 #
-# Here is the `laptop` run on 128 photos of bean leaves, taken in Ugandan fields by the Makerere AI Lab and
-# labelled by NaCRRI's experts. It learnt from 153 others.
+# Here is the `laptop` run on 128 photos of bean leaves, collected and labelled by the Makerere AI Lab and
+# NaCRRI. It learnt from 153 others.
 #
 # ![Confusion matrices of fine-tuning and of the probe on bean leaves](figures/fine_tune_photos_laptop.png)
 
@@ -299,8 +299,8 @@ image_plots.rows({"before": before, "after": after}, "A batch before and after a
 #
 # The loss is cross-entropy, summed over the photos; `train` divides by the size of the whole batch. Label
 # smoothing limits the harm of a wrong label. The rate is small, warms up for a tenth of the run, and falls along
-# a cosine. The probe's weights are large, so a small change in the features moves the logits a long way: at ten
-# times this rate, a model can lose all that it knew within three steps.
+# a cosine. The probe's weights are large, so a small change in the features moves the logits a long way: at a
+# rate of 1e-4, the sample's model loses all that it knew within three steps.
 #
 # The model is scored on validation before its first step and after each epoch, and the best weights are kept. So
 # if fine-tuning only does harm, you get the probe. You can interrupt the training: it saves a checkpoint, and

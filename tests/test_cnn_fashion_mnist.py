@@ -46,9 +46,9 @@ def test_augmenting_a_batch_equals_moving_each_image_with_pillow(few_pictures, d
         down, across, mirror, cover, row, column = dice
         image = Image.fromarray(pixels[0].numpy())
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror < 0.5 else image
-        left, top = int(across * 5) - 2, int(down * 5) - 2
+        left, top = int(across * 3) - 1, int(down * 3) - 1
         expected = np.array(image.crop((left, top, left + 28, top + 28)))
-        if cover < 0.5:
+        if cover < 0.4:
             expected[np.ix_(*(abs(np.arange(28) - 28 * middle) < 28 / 6 for middle in (row, column)))] = 0
         assert np.array_equal(result[0], expected)
 
