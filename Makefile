@@ -43,9 +43,10 @@ notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twi
 bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
-bench-scale: $(READY)  ## the time to resume late in a run, to prepare a large corpus, and the memory for many photos
+bench-scale: $(READY)  ## time and memory as a run, a corpus, the questions or the photos grow
 	$(RUN) -m benchmarks.resume_time
 	$(RUN) -m benchmarks.corpus_scale
+	$(RUN) -m benchmarks.question_scale
 	$(RUN) -m benchmarks.photo_scale
 
 check-gpu: $(READY)  ## every notebook on real data, on CUDA

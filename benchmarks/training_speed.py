@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import bert_pretraining, bert_yelp, images, word_lm
+from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, word_lm
 from trainbook.hardware import device_name
 from trainbook.progress import quiet_libraries
 
@@ -15,6 +15,7 @@ from trainbook.progress import quiet_libraries
 BENCHMARKS = {
     "bert_yelp": bert_yelp.measure,
     "bert_pretraining": bert_pretraining.measure,
+    "bert_squad": bert_squad.measure,
     "word_lm": word_lm.measure,
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,

@@ -6,6 +6,7 @@ from typing import Any
 Bounds = dict[str, dict[str, dict[str, float]]]
 FLOORS: Bounds = {
     "bert_yelp": {"sample": {"accuracy": 0.7}, "laptop": {"accuracy": 0.55}},
+    "bert_squad": {"sample": {"f1": 58}, "laptop": {"f1": 55}},
     "cnn_fashion_mnist": {"sample": {"accuracy": 0.95}, "laptop": {"accuracy": 0.93}},
     "fine_tune_photos": {"sample": {"accuracy": 0.8}, "laptop": {"accuracy": 0.85}},
 }

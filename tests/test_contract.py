@@ -37,6 +37,7 @@ TINY = {
         "sampled_words": 20,
         "extra_dropout": True,
     },
+    "bert_squad": lambda fixture: {"model": fixture("tiny_bert"), "max_train_examples": 10, "max_length": 96},
     "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
     "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
 }

@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_MADE_UP_SAMPLES = {"sample:reviews": "model-written", "sample:leaves": "program-drawn"}
+_MADE_UP_SAMPLES = {
+    "sample:reviews": "model-written",
+    "sample:questions": "model-written",
+    "sample:leaves": "program-drawn",
+}
 
 
 def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:

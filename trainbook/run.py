@@ -34,6 +34,10 @@ class Processor(Protocol):
     def save_pretrained(self, folder: Path, /) -> Any: ...
 
 
+class OfficialForm(dict[str, Any]):
+    """Predictions in a format that others define. They are written as they are, with no `format_version`."""
+
+
 class Run:
     """Starting one checks `training_args`, connects the workers and claims `output_dir`."""
 
@@ -101,8 +105,10 @@ class Run:
             if not self.folder.is_finished:
                 self._save_model(model, processor)
             write_whole(self.folder.model / "README.md", model_card(results, isinstance(model, PreTrainedModel)))
-            if predictions is not None:
-                write_json(self.folder.path / "predictions.json", predictions)
+            if isinstance(predictions, OfficialForm):
+                write_whole(self.folder.predictions, json.dumps(predictions, indent=2) + "\n")
+            elif predictions is not None:
+                write_json(self.folder.predictions, predictions)
             write_json(self.folder.results, results)
         print(f"Saved the model and results in {self.folder.path}")
 

@@ -25,6 +25,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.record = self.path / "run.json"
         self.results = self.path / "results.json"
+        self.predictions = self.path / "predictions.json"
         self.log = self.path / "log.jsonl"
         self.model = self.path / "model"
         self.report = self.path / "report.ipynb"

@@ -49,9 +49,9 @@ def pack(sequences: Sequence[Sequence[int] | NDArray[np.integer]]) -> dict[str, 
 
 
 def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
-    """Let a sequence classifier, or a BERT with pretraining heads, take the output of `pack`.
+    """Let a sequence classifier, a question answerer or a BERT with pretraining heads take the output of `pack`.
 
-    The latter also takes `predict_at`, places in the packed row, and gives word logits for those alone.
+    The last also takes `predict_at`, places in the packed row, and gives word logits for those alone.
     `form` picks the attention: by default `per_segment` on a CPU and `batched` anywhere else.
     Padded batches still work.
     """
@@ -61,6 +61,8 @@ def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
     model.set_attn_implementation(_ATTENTION_NAME)
     model.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
     use_cheap_dropout(model)
+    if hasattr(model, "qa_outputs"):  # this head reads every token, and its logits stay in the packed row
+        return
     *_, last_layer = model.base_model.get_submodule(layers).children()
     read_tokens = _ReadTokensOnly()
     model.base_model.register_forward_pre_hook(read_tokens.note_batch, with_kwargs=True)

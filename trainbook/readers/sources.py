@@ -27,10 +27,7 @@ def read_source(data: str) -> dict[str, pd.DataFrame]:
     """The tables by split. A lone file is the `train` split, and a Hub set may have splits of other names."""
     path = Path(data).expanduser()
     if data.startswith("sample:"):
-        name, bundled = data.removeprefix("sample:"), [folder.name for folder in SAMPLES.iterdir()]
-        if name not in bundled:
-            raise unknown_name("sample", name, bundled)
-        return _read_folder(SAMPLES / name)
+        return _read_folder(sample_folder(data))
     if path.is_dir():
         return _read_folder(path)
     if path.exists():
@@ -40,6 +37,19 @@ def read_source(data: str) -> dict[str, pd.DataFrame]:
 
 def split_name(name: str) -> str:
     return _SPLIT_ALIASES.get(name.lower(), name.lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a file's name mentions, as dev-v2.0 does."""
+    splits = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(SPLITS)
+    return splits.pop() if len(splits) == 1 else None
+
+
+def sample_folder(data: str) -> Path:
+    name, bundled = data.removeprefix("sample:"), [folder.name for folder in SAMPLES.iterdir()]
+    if name not in bundled:
+        raise unknown_name("sample", name, bundled)
+    return SAMPLES / name
 
 
 def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:

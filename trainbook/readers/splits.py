@@ -15,10 +15,7 @@ def complete_splits(
     data: str, given: dict[str, pd.DataFrame], key: str, share: float, most: int | str, seed: int
 ) -> dict[str, pd.DataFrame]:
     """Train, validation and test. Each that is missing is a `share` of train, of at most `most` rows."""
-    splits = {name: table for name, table in given.items() if len(table)}
-    if "validation" in splits and "test" not in splits:
-        say("There are no labelled test rows, so the validation split is the test split.")
-        splits["test"] = splits.pop("validation")
+    splits = use_validation_as_test(given)
     size = min(math.ceil(len(splits["train"]) * share), MOST_HELD_OUT)
     size = min(size, most) if isinstance(most, int) else size
     for name in ("test", "validation"):
@@ -28,6 +25,15 @@ def complete_splits(
                 raise TrainbookError(
                     f"{data} has too few different {key}s to spare a {name} split. Give at least three per class."
                 )
+    return splits
+
+
+def use_validation_as_test(given: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The splits that have rows. Many data sets keep their test labels secret, and are compared on validation."""
+    splits = {name: table for name, table in given.items() if len(table)}
+    if "validation" in splits and "test" not in splits:
+        say("There are no labelled test rows, so the validation split is the test split.")
+        splits["test"] = splits.pop("validation")
     return splits
 
 

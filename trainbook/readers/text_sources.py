@@ -9,7 +9,7 @@ import datasets
 
 from trainbook.errors import TrainbookError, first_line, unknown_name
 from trainbook.progress import say
-from trainbook.readers.sources import SPLITS, load_from_hub, split_name
+from trainbook.readers.sources import SPLITS, load_from_hub, split_in
 from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
 
 PYTHON_DOCS = "sample:python-docs"
@@ -43,7 +43,7 @@ def find_parts(data: str | Sequence[str], config: str | None, text_column: str |
         splits = load_from_hub(data, config)
         return {name: [_column_of(rows, data, text_column)] for name, rows in splits.items() if name in SPLITS}
     found = [each for name in ([data] if isinstance(data, str) else data) for each in _files(name)]
-    names = {path: _split_in(name) for path, name in found}
+    names = {path: split_in(name) for path, name in found}
     by_name = "train" in names.values() and None not in names.values()
     parts: dict[str, list[Part]] = {}
     for path, split in names.items():
@@ -90,11 +90,6 @@ def _corpus_files(folder: Path) -> list[Path]:
 
 def _ending(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _split_in(name: str) -> str | None:
-    splits = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(SPLITS)
-    return splits.pop() if len(splits) == 1 else None
 
 
 def _part_of(path: Path, text_column: str | None) -> Part:

@@ -1,0 +1,18 @@
+"""The plumbing of `bert_squad`. Nothing that the other notebooks share imports it."""
+
+from trainbook.squad.questions import Questions, read_questions
+from trainbook.squad.saving import TokenizerAndCode
+from trainbook.squad.scores import compare, squad_scores
+from trainbook.squad.settings import QuestionSettings
+from trainbook.squad.windows import describe_windows, window_sizes
+
+__all__ = [
+    "QuestionSettings",
+    "Questions",
+    "TokenizerAndCode",
+    "compare",
+    "describe_windows",
+    "read_questions",
+    "squad_scores",
+    "window_sizes",
+]
