@@ -21,9 +21,13 @@
 # handwritten digits, and `laptop` takes 70,000 pictures of clothes. Set `data` to a folder of your own, and the
 # same cells learn your classes.
 #
-# OPENING_TABLE
+# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | logistic regression |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | a small network on scikit-learn's digits | 32 s, 0.9 GB | 0.99 (0.97 to 1.00) | 0.96 |
+# | `laptop` | the same on Fashion-MNIST | 11 min, 1.4 GB | **0.942** (0.937 to 0.946) | 0.843 |
+# | `full` | one four times as wide, for 200 epochs | needs a GPU | not measured here | |
 #
-# Here is the `laptop` run on Fashion-MNIST's 10,000 test images.
+# The times are from a CPU with native bf16. Here is the `laptop` run on Fashion-MNIST's 10,000 test images.
 #
 # ![Confusion matrices of the network and of logistic regression on clothes](figures/cnn_fashion_mnist_laptop.png)
 

@@ -21,10 +21,14 @@
 # photos that are probably in the wrong folder, and save a classifier that anyone can load. Set `data` to a folder
 # that holds a folder for each class.
 #
-# OPENING_TABLE
+# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | the probe |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | DINOv2-small on 72 drawings of leaves | 56 s, 1.7 GB | 0.98 (0.88 to 1.00) | 0.98 |
+# | `laptop` | the same on 153 photos of leaves | 3 min, 2.1 GB | **0.93** (0.87 to 0.96) | 0.90 |
+# | `full` | all of DINOv2-base | needs a GPU | not measured here | |
 #
-# Here is the `laptop` run on 128 photos of bean leaves, collected and labelled by the Makerere AI Lab and
-# NaCRRI. It learnt from 153 others.
+# The times are from a CPU with native bf16. Here is the `laptop` run on 128 test photos of bean leaves, collected
+# and labelled by the Makerere AI Lab and NaCRRI.
 #
 # ![Confusion matrices of fine-tuning and of the probe on bean leaves](figures/fine_tune_photos_laptop.png)
 
