@@ -1,6 +1,7 @@
-"""Encoders without padding: a batch is one long row, whose examples cannot attend to each other."""
+"""Models without padding: a batch is one long row, whose examples cannot attend to each other."""
 
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.encoders import accept_packed, can_pack, pack
+from trainbook.packing.t5 import accept_packed_t5
 
-__all__ = ["accept_packed", "can_pack", "pack", "use_cheap_dropout"]
+__all__ = ["accept_packed", "accept_packed_t5", "can_pack", "pack", "use_cheap_dropout"]

@@ -6,6 +6,7 @@ Queries, keys and values arrive as (1, heads, tokens, head size); the result is 
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from trainbook.packing.dropout import dropout_mask
 
+Form = Literal["per_segment", "batched"]
 # cuDNN's kernel is left out: it builds a plan for each new shape, and here most batches are a new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -52,6 +54,10 @@ class Segments:
         return self._filled[:, None, None, :].to(self._device)
 
 
+def default_form(device: torch.device) -> Form:
+    return "per_segment" if device.type == "cpu" else "batched"
+
+
 def attend_per_segment(
     query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
 ) -> Tensor:
@@ -65,7 +71,7 @@ def attend_per_segment(
     # In bf16 a CPU compiles kernels for each new length, which takes ten times as long as fp32's arithmetic.
     with torch.autocast(query.device.type, enabled=False):
         runs = zip(by_run(query.float()), by_run(key.float()), by_run(value.float()), strict=True)
-        outputs = [_attend(q, k, v, dropout, scale).transpose(1, 2).flatten(0, 1) for q, k, v in runs]
+        outputs = [attend(q, k, v, dropout, scale).transpose(1, 2).flatten(0, 1) for q, k, v in runs]
     return torch.cat(outputs)[None].to(value.dtype)
 
 
@@ -73,24 +79,34 @@ def attend_batched(
     query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
 ) -> Tensor:
     """Pad for attention alone. The number of kernel calls is fixed, which suits a GPU."""
-    examples, longest = len(segments.lengths), max(segments.lengths)
+    return attend_in_grid(query, key, value, segments, segments, segments.grid_mask, dropout, scale)
 
-    def to_grid(part: Tensor) -> Tensor:
-        tokens = part.squeeze(0).transpose(0, 1)
-        grid = tokens.new_zeros(examples * longest, *tokens.shape[1:])
+
+def attend_in_grid(
+    query: Tensor, key: Tensor, value: Tensor, queries: Segments, keys: Segments, mask: Tensor, dropout: float,
+    scale: float,
+) -> Tensor:  # fmt: skip
+    """The nth segment of `queries` attends to the nth of `keys`. `mask` must hide the grid's padding."""
+
+    def to_grid(part: Tensor, segments: Segments) -> Tensor:
+        examples, tokens = len(segments.lengths), part.squeeze(0).transpose(0, 1)
+        grid = tokens.new_zeros(examples * max(segments.lengths), *tokens.shape[1:])
         return grid.index_copy_(0, segments.grid_slots, tokens).unflatten(0, (examples, -1)).transpose(1, 2)
 
     with sdpa_kernel(_BACKENDS):
         output = scaled_dot_product_attention(
-            to_grid(query), to_grid(key), to_grid(value), segments.grid_mask, dropout, scale=scale
+            to_grid(query, queries), to_grid(key, keys), to_grid(value, keys), mask, dropout, scale=scale
         )
-    return output.transpose(1, 2).flatten(0, 1).index_select(0, segments.grid_slots)[None]
+    return output.transpose(1, 2).flatten(0, 1).index_select(0, queries.grid_slots)[None]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float) -> Tensor:
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float, bias: Tensor | None = None
+) -> Tensor:
     if dropout == 0:
-        return scaled_dot_product_attention(query, key, value, scale=scale)
+        return scaled_dot_product_attention(query, key, value, bias, scale=scale)
     # With dropout, SDPA has no fused kernel on a CPU, and spelling it out lets the mask be the cheap one.
-    weights = ((query * scale) @ key.mT).softmax(-1)
+    scores = (query if scale == 1 else query * scale) @ key.mT
+    weights = (scores if bias is None else scores + bias).softmax(-1)
     keep, share_kept = dropout_mask(weights, dropout)
     return (weights * keep) @ value / share_kept

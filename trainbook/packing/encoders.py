@@ -5,7 +5,7 @@ Hooks and a registered attention function do it, so the class, the weights and w
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +22,9 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from trainbook.packing.attention import Segments, attend_batched, attend_per_segment
+from trainbook.packing.attention import Form, Segments, attend_batched, attend_per_segment, default_form
 from trainbook.packing.dropout import use_cheap_dropout
 
-Form = Literal["per_segment", "batched"]
 _FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
 _ATTENTION_NAME = "trainbook_packed"
 # Per family: its list of layers, and a layer's first module after which tokens no longer mix.
@@ -87,7 +86,7 @@ def _describe_segments(
         # A 4-D mask is passed on unread. Without one, transformers would build a tokens x tokens mask.
         "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
         "segments": segments,
-        "attention_form": form or ("per_segment" if device.type == "cpu" else "batched"),
+        "attention_form": form or default_form(device),
     }
 
 
