@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, word_lm
+from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, t0_multitask, word_lm
 from trainbook.hardware import device_name
 from trainbook.progress import quiet_libraries
 
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "bert_yelp": bert_yelp.measure,
     "bert_pretraining": bert_pretraining.measure,
     "bert_squad": bert_squad.measure,
+    "t0_multitask": t0_multitask.measure,
     "word_lm": word_lm.measure,
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,

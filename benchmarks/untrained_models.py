@@ -7,7 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModel, BertTokenizer, BitImageProcessorPil, PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForSeq2SeqLM,
+    BertTokenizer,
+    BitImageProcessorPil,
+    PreTrainedConfig,
+    T5Tokenizer,
+)
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -28,6 +36,21 @@ def save_encoder(folder: Path, config: PreTrainedConfig, texts: Iterable[str]) -
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
     AutoModel.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def save_t5(folder: Path, config: PreTrainedConfig, texts: Iterable[str]) -> Path:
+    """Random weights, and a unigram vocabulary of single characters and the commonest words in `texts`."""
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *string.punctuation]
+    words = Counter(word for text in texts for word in re.findall(r"[A-Za-z]+", text))
+    pieces += [f"▁{word}" for word, count in words.most_common(config.vocab_size - len(pieces))]
+    T5Tokenizer([(piece, -1.0) for piece in pieces], extra_ids=0).save_pretrained(folder)
+    config.decoder_start_token_id = 0
+    torch.manual_seed(0)
+    model = AutoModelForSeq2SeqLM.from_config(config)
+    if config.is_gated_act:  # as in T5 1.1, whose output layer has weights of its own
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * config.d_model**-0.5)
+    model.save_pretrained(folder)
     return folder
 
 

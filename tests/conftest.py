@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tempfile
+from functools import cache
 
 # Before datasets is imported: the tests keep out of the user's cache and mirror.
 _CACHE = tempfile.mkdtemp(prefix="trainbook-tests-")
@@ -11,9 +12,9 @@ os.environ.pop("TRAINBOOK_MIRROR", None)
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from transformers import Dinov2Config, ResNetConfig  # noqa: E402
+from transformers import Dinov2Config, MT5Config, ResNetConfig, T5Config  # noqa: E402
 
-from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder  # noqa: E402
+from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder, save_t5  # noqa: E402
 from tests.pictures import write_classes  # noqa: E402
 from trainbook import run_folder  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
@@ -66,6 +67,20 @@ def tiny_encoder(tmp_path_factory, sample_reviews):
 @pytest.fixture(scope="session")
 def tiny_bert(tiny_encoder):
     return tiny_encoder("bert")
+
+
+@pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory, sample_reviews):
+    """Makes the folder of a two-layer model of the original kind, of the LM-adapted kind, or an mT5."""
+
+    @cache
+    def make(family="t5"):
+        sizes = {"vocab_size": 1000, "d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 2, "num_heads": 2}
+        later = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if family == "t5-v1.1" else {}
+        config = (MT5Config if family == "mt5" else T5Config)(**sizes, **later)
+        return save_t5(tmp_path_factory.mktemp("t5"), config, [row["text"] for row in sample_reviews["train"]])
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -38,6 +38,7 @@ TINY = {
         "extra_dropout": True,
     },
     "bert_squad": lambda fixture: {"model": fixture("tiny_bert"), "max_train_examples": 10, "max_length": 96},
+    "t0_multitask": lambda fixture: {"model": fixture("tiny_t5")(), "cap": 10},  # so that an epoch ends
     "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
     "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
 }

@@ -77,12 +77,15 @@ class Batches:
         return self._order[position * self.batch_size : (position + 1) * self.batch_size]
 
     def load(self, step: int, indices: NDArray[np.int64]) -> Batch:
+        return self.collate(self.prepared(step, indices))
+
+    def prepared(self, step: int, indices: NDArray[np.int64]) -> list[Any]:
         rows = take_rows(self.rows, indices.tolist())
         if self.prepare:
             entropy = [*self._seeds, step // self.steps_per_epoch]
             seeds = (np.random.SeedSequence(entropy, spawn_key=[index]) for index in indices.tolist())
             rows = list(map(self.prepare, rows, map(np.random.default_rng, seeds)))
-        return self.collate(rows)
+        return rows
 
     def progress_after(self, steps: int) -> dict[str, float]:
         """For the log."""

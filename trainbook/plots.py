@@ -98,7 +98,7 @@ def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, 
         right.legend(loc="lower right")
 
 
-def training_curves(log: pd.DataFrame) -> None:
+def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
     """The loss, the learning rate and each validation score in a run's log."""
     if log.empty:
         return
@@ -116,7 +116,7 @@ def training_curves(log: pd.DataFrame) -> None:
         for panel, column in zip(others, scores, strict=True):
             measured = log.dropna(subset=column)
             panel.plot(measured["step"], measured[column], "o-", color=ORANGE)
-            best = measured.loc[measured[column].idxmax()]
+            best = measured.sort_values(column, ascending=lower_is_better, kind="stable").iloc[0]
             panel.annotate(
                 f"{best[column]:.3f}",
                 (best["step"], best[column]),

@@ -64,8 +64,8 @@ def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:
     return {split: read_table(path) for split, path in zip(splits, files, strict=True)}
 
 
-def load_from_hub(hub_id: str, config: str | None = None) -> dict[str, datasets.Dataset]:
-    """The splits of a name that is no local path, from the mirror if there is one."""
+def load_from_hub(hub_id: str, config: str | None = None, needs: str = "train") -> dict[str, datasets.Dataset]:
+    """The splits of a name that is no local path, from the mirror if there is one. `needs` must be among them."""
     if not _HUB_ID.fullmatch(hub_id) or hub_id.lower().endswith(_FILE_ENDINGS):
         looked_for = Path(hub_id).expanduser().absolute()
         raise TrainbookError(f"data {hub_id} does not exist (looked for {looked_for}). Check the path.")
@@ -85,6 +85,6 @@ def load_from_hub(hub_id: str, config: str | None = None) -> dict[str, datasets.
             "the connection; with no internet, give a file or set TRAINBOOK_MIRROR to a folder with a copy."
         ) from error
     tables = {split_name(str(name)): rows for name, rows in loaded.items()}
-    if "train" not in tables:
-        raise TrainbookError(f"data {hub_id} has no train split, only {', '.join(tables)}. Choose other data.")
+    if needs not in tables:
+        raise TrainbookError(f"data {hub_id} has no {needs} split, only {', '.join(tables)}. Choose other data.")
     return tables

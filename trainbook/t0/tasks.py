@@ -1,0 +1,83 @@
+"""A task is a data set under one template. Its prompts are made when they are asked for, and never stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trainbook.batches import Row
+from trainbook.errors import TrainbookError
+from trainbook.t0.data_sets import DataSet
+from trainbook.t0.templates import Prompt, Template, TemplateFault
+
+
+@dataclass(frozen=True)
+class Task:
+    """Its rows are the data set's, less those at the sorted places in `set_aside`."""
+
+    data_set: DataSet
+    name: str
+    template: Template
+    set_aside: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.data_set) - len(self.set_aside)
+
+    def prompt(self, row: int, random: np.random.Generator) -> Prompt | None:
+        """`None` where the template skips the row."""
+        passed = np.searchsorted(self.set_aside - np.arange(len(self.set_aside)), row, side="right")
+        place = int(row + passed)
+        return self.apply(place, self.data_set.rows[place], random)
+
+    def fixed_prompt(self, place: int) -> Prompt | None:
+        """For a row that is scored, by its place in the data set. It is the same in every run."""
+        return self.apply(place, self.data_set.rows[place], np.random.default_rng(place))
+
+    def apply(self, place: int, row: Mapping[str, Any], random: np.random.Generator) -> Prompt | None:
+        try:
+            return self.template.apply(row, random)
+        except TemplateFault as fault:
+            raise self.error(f"row {place + 1:,}", str(fault)) from None
+
+    def error(self, rows: str, problem: str) -> TrainbookError:
+        return TrainbookError(f"Data set {self.data_set.name}, template {self.name}, {rows}: {problem}")
+
+    def yields_nothing(self, rows: int) -> TrainbookError:
+        return self.error(
+            f"all {rows:,} rows", "it yields nothing. Check its {% if %}, and that input and target are not empty."
+        )
+
+
+class ScoredPrompts:
+    """Rows for `map_batches`. Each of `pairs` is a task's number and a row's place in its data set."""
+
+    def __init__(self, tasks: Sequence[Task], pairs: Sequence[tuple[int, int]]) -> None:
+        self._tasks, self._pairs = tasks, np.array(pairs, dtype=np.int32)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __getitem__(self, index: int) -> Prompt:
+        number, place = self._pairs[index].tolist()
+        prompt = self._tasks[number].fixed_prompt(place)
+        assert prompt is not None
+        return prompt
+
+    def origin(self, index: int) -> Row:
+        number, place = self._pairs[index].tolist()
+        task = self._tasks[number]
+        return {"data_set": task.data_set.name, "template": task.name, "row": place + 1}
+
+    def answers(self, before: Sequence[int], after: Sequence[int]) -> pd.DataFrame:
+        """A line for each prompt, given the place of the choice that each of two models picked for it."""
+        lines = []
+        for index, picks in enumerate(zip(before, after, strict=True)):
+            prompt = self[index]
+            earlier, predicted = (prompt.choices[pick] for pick in picks)
+            asked = {"choices": len(prompt.choices), "label": prompt.choices.index(prompt.target)}
+            right = {"before": earlier == prompt.target, "after": predicted == prompt.target}
+            lines.append(self.origin(index) | asked | right | {"target": prompt.target, "predicted": predicted})
+        return pd.DataFrame(lines)
