@@ -64,14 +64,14 @@ PRESETS = {
     "data":              ("sample:tasks", "mixture:laptop", "mixture:t0"),
     "model":             (T5,             T5,               "google/t5-xl-lm-adapt"),
     "cap":               (200,            3000,             500_000),
-    "max_length":        (128,            256,              1024),
+    "max_length":        (64,             256,              1024),
     "max_target_length": (32,             64,               256),
-    "batch_size":        (16,             32,               4096),  # T0's 1,024 rows, at four examples a row
+    "batch_size":        (16,             16,               4096),  # T0's 1,024 rows, at four examples a row
     "examples_at_once":  (32,             32,               4),
     "optimizer":         ("adamw",        "adamw",          "adafactor"),
-    "learning_rate":     (5e-4,           5e-4,             1e-3),
+    "learning_rate":     (2e-3,           1e-3,             1e-3),
     "epochs":            ("auto",         "auto",           "auto"),
-    "auto_steps":        (60,             400,              12_200),  # or four epochs, if that is fewer
+    "auto_steps":        (80,             500,              12_200),  # or four epochs, if that is fewer
     "save_steps":        (100,            100,              500),
     "max_eval_examples": ("all",          400,              "all"),
 }
@@ -300,7 +300,7 @@ batches = t0.MixtureBatches(int(ends[-1]), draw, collate, settings)
 # so our one row is as long as its examples. Here is the share of real tokens each way, over this run's own steps.
 
 # %%
-examples_drawn = batches.steps * settings.batch_size
+examples_drawn = batches.examples_drawn
 say(f"The mixture holds {plan['size'].sum():,} examples, with a total weight of {ends[-1]:,}.")
 say(f"{batches.steps:,} steps of {settings.batch_size} are {batches.steps / batches.steps_per_epoch:.3g} epochs.")
 survey = once_per_machine(t0.survey_batches, batches, settings, tokenizer.unk_token_id)
@@ -369,7 +369,7 @@ with torch.no_grad():
         "padded": padded(few),
         "packed, with masks": bare | masked,
         "packed, blocks alone": row,
-        "no masks": bare,
+        "packed, no masks": bare,
     }
     for way, batch in ways.items():
         print(f"{way:<21} {summed_loss(untrained, batch):.3f}")
@@ -428,10 +428,11 @@ def validate(t5: PreTrainedModel) -> dict[str, float]:
     return {"loss": loss / tokens}
 
 
-schedule = {
+SCHEDULES: dict[str, dict[str, str | float]] = {
     "adamw": {"lr_scheduler_type": "linear", "warmup_steps": 0.1},
     "adafactor": {"optim": "adafactor", "lr_scheduler_type": "constant"},  # as in T0
-}[settings.optimizer]
+}
+schedule = SCHEDULES[settings.optimizer]
 
 # %%
 t5 = train(

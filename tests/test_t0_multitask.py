@@ -1,6 +1,7 @@
 import contextlib
 from collections import Counter
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -59,17 +60,13 @@ def test_each_epoch_draws_every_task_as_often_as_it_weighs(tiny_t5, prompts):
 
 
 @pytest.fixture(params=[pytest.param(None, marks=offline, id="tiny"), "google-t5/t5-small"], scope="module")
-def fit(request, notebook):
-    """The notebook's `fit`, and the tokenizer that it reads."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param:
-            patch.setitem(notebook, "tokenizer", AutoTokenizer.from_pretrained(request.param))
-        yield notebook["fit"], notebook["tokenizer"]
+def tokenizer(request, notebook):
+    return AutoTokenizer.from_pretrained(request.param) if request.param else notebook["tokenizer"]
 
 
 @given(words=st.integers(0, 150), limit=st.integers(2, 120))
-def test_truncation_cuts_the_passage_and_keeps_the_question(fit, words, limit):
-    fit, tokenizer = fit
+def test_truncation_cuts_the_passage_and_keeps_the_question(notebook, tokenizer, words, limit):
+    fit = FunctionType(notebook["fit"].__code__, notebook | {"tokenizer": tokenizer})
     pieces = ["Read this: ", " ".join((["very", "café", "😀", "good."] * 40)[:words]), " Was it good?"]
     whole, (tokens, was_cut) = tokenizer("".join(pieces))["input_ids"], fit(pieces, limit)
     assert (len(tokens), was_cut, tokens[-1]) == (min(len(whole), limit), len(whole) > limit, whole[-1])

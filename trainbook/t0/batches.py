@@ -32,6 +32,12 @@ class MixtureBatches(Batches):
         else:
             self.steps = math.ceil(settings.epochs * self.steps_per_epoch)
 
+    @property
+    def examples_drawn(self) -> int:
+        """Over the whole run. An epoch's last step may be short."""
+        epochs, steps = divmod(self.steps, self.steps_per_epoch)
+        return epochs * len(self.rows) + steps * self.batch_size
+
     def examples(self, step: int) -> list[Row]:
         """A step's examples, before they are collated."""
         return self.prepared(step, self.indices(step))

@@ -161,8 +161,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-for _tag in ("!Template", "!TemplateMetadata"):
-    _Loader.add_constructor(_tag, lambda loader, node: loader.construct_mapping(node, deep=True))
+_Loader.add_constructor("!Template", _Loader.construct_yaml_map)
+_Loader.add_constructor("!TemplateMetadata", _Loader.construct_yaml_map)
 
 
 def _read_yaml(path: Path) -> Any:

@@ -26,7 +26,8 @@ def shares(tasks: pd.DataFrame, title: str) -> None:
             share = tasks[column] / tasks[column].sum()
             ends = share.groupby(tasks["data_set"]).cumsum()
             places = names.get_indexer(tasks["data_set"])
-            panel.barh(places, share, left=ends - share, color=colour, edgecolor="white", linewidth=0.4)
+            lines = np.where(share > 0.005, 0.5, 0)  # which would hide a thinner block
+            panel.barh(places, share, left=ends - share, color=colour, edgecolor="white", linewidth=lines)
             for place, total in enumerate(share.groupby(tasks["data_set"]).sum()[names]):
                 panel.text(total, place, f" {total:.1%}", va="center", fontsize=8)
             panel.set(ylim=(len(names) - 0.4, -0.6), xlabel="a block is one template")
