@@ -71,7 +71,7 @@ PRESETS = {
     "optimizer":         ("adamw",        "adamw",          "adafactor"),
     "learning_rate":     (2e-3,           1e-3,             1e-3),
     "epochs":            ("auto",         "auto",           "auto"),
-    "auto_steps":        (80,             500,              12_200),  # or four epochs, if that is fewer
+    "auto_steps":        (70,             400,              12_200),  # or four epochs, if that is fewer
     "save_steps":        (100,            100,              500),
     "max_eval_examples": ("all",          400,              "all"),
 }

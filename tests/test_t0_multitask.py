@@ -99,6 +99,20 @@ def test_the_packed_loss_and_gradients_are_stock_padded_t5s(notebook, tiny_t5, f
 
 
 @offline
+def test_the_filler_that_bf16_needs_on_a_cpu_changes_no_loss_or_gradient(notebook, monkeypatch):
+    batch, found, widths = notebook["packed"](notebook["few"]), [], []
+    for with_filler in (False, True):
+        monkeypatch.setattr("trainbook.packing.t5._compiles_each_length", lambda device, says=with_filler: says)
+        t5 = notebook["build_model"]()
+        t5.encoder.final_layer_norm.register_forward_hook(lambda *call: widths.append(call[-1].shape[1]))
+        losses = notebook["token_losses"](t5, batch)
+        losses.mean().backward()
+        found.append({name: weight.grad for name, weight in t5.named_parameters()} | {"losses": losses})
+    assert widths[0] == sum(batch["lengths"]) < widths[1] and widths[1] % 64 == 0
+    assert largest_gap(*found) < 1e-5
+
+
+@offline
 def test_the_masks_that_are_drawn_give_the_padded_loss_and_a_row_without_them_does_not(notebook):
     t5 = notebook["build_model"]().eval()
     padded, masked, blocks, bare = (notebook["summed_loss"](t5, each).item() for each in notebook["ways"].values())
