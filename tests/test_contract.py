@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from safetensors.torch import load_file
 
 from tests.helpers import NOTEBOOKS, contents_of, largest_gap, log_of, outputs_of, results_of, weights_of
 from tests.launches import Launch, wait_until
@@ -38,7 +39,7 @@ TINY = {
         "extra_dropout": True,
     },
     "bert_squad": lambda fixture: {"model": fixture("tiny_bert"), "max_train_examples": 10, "max_length": 96},
-    "t0_multitask": lambda fixture: {"model": fixture("tiny_t5")(), "cap": 10},  # so that an epoch ends
+    "t0_multitask": lambda fixture: {"model": fixture("tiny_t5")("t5-v1.1"), "cap": 10},  # a short epoch
     "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
     "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
 }
@@ -52,8 +53,10 @@ THOROUGH = [path.stem for path in NOTEBOOKS if path.stem in ("bert_yelp", "word_
 AUGMENTED = [name for name in TINY if name.startswith(("cnn_fashion_mnist", "fine_tune_photos"))]
 every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in NOTEBOOKS)}))
 thoroughly = pytest.mark.parametrize("name", THOROUGH)
+launcher_alone = pytest.mark.parametrize("name", ["bert_yelp"])  # which does the same for any notebook
 
 STEPS = 12
+LAST_WEIGHTS = f"checkpoint-{STEPS}/model.safetensors"
 SHORT = {"max_steps": STEPS, "save_steps": 3, "batch_size": 7, "max_eval_examples": 7, "output_dir": "run"}
 FP32_SGD = {"optim": "sgd", "bf16": False}
 EXACT = {"dropout": 0, "learning_rate": 0.1, "training_args": FP32_SGD}
@@ -69,7 +72,15 @@ def leave_no_process():
 @pytest.fixture
 def start(name, request):
     tiny = TINY[name](request.getfixturevalue)
-    return lambda parameters, **options: Launch(name.split(":")[0], SHORT | tiny | parameters, **options)
+
+    def launch(parameters, **options):
+        # In fp32, rounding tips the odd one of the CNN's million activations over a ReLU or a max-pool, and that
+        # changes a gradient by far more than rounding.
+        if name == "cnn_fashion_mnist" and parameters.get("training_args", {}).items() >= FP32_SGD.items():
+            options["PYTHONSTARTUP"] = str(Path(__file__).with_name("double_precision.py"))
+        return Launch(name.split(":")[0], SHORT | tiny | parameters, **options)
+
+    return launch
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +103,13 @@ def unbroken(name, start, references, tmp_path_factory):
     return folder_of
 
 
+def last_weights_of(folder):
+    """`model/` has the best ones, which for photos may be those that training started from."""
+    return load_file(Path(folder, LAST_WEIGHTS))
+
+
 def assert_same_result(folder, reference, record_property):
-    gap = largest_gap(weights_of(folder), weights_of(reference))
+    gap = max(largest_gap(read(folder), read(reference)) for read in (weights_of, last_weights_of))
     record_property("largest_gap", gap)
     assert gap < 1e-5
     assert results_of(folder)["metrics"] == pytest.approx(results_of(reference)["metrics"], rel=1e-5)
@@ -103,7 +119,7 @@ def assert_same_result(folder, reference, record_property):
 
 
 def assert_identical(folder, reference):
-    for file in ("model/model.safetensors", "log.jsonl"):
+    for file in ("model/model.safetensors", LAST_WEIGHTS, "log.jsonl"):
         assert Path(folder, file).read_bytes() == Path(reference, file).read_bytes()
 
 
@@ -138,8 +154,9 @@ def test_a_killed_run_ends_bit_identical(name, start, unbroken):
 
 
 @pytest.mark.parametrize("name", THOROUGH + AUGMENTED)
-def test_training_moves_the_weights_far_more_than_the_tolerance(unbroken, record_property):
-    moved = largest_gap(weights_of(unbroken(EXACT)), weights_of(unbroken(EXACT | {"max_steps": 0})))
+def test_training_moves_the_weights_far_more_than_the_tolerance(name, unbroken, record_property):
+    trained = (last_weights_of if name in AUGMENTED else weights_of)(unbroken(EXACT))
+    moved = largest_gap(trained, weights_of(unbroken(EXACT | {"max_steps": 0})))
     record_property("largest_gap", moved)
     assert moved > 1e-2
 
@@ -192,7 +209,7 @@ def test_two_nodes_without_a_shared_disk_match_one_worker_and_refuse_to_resume_a
         assert "Worker 1 cannot see run/checkpoint-12" in node.output
 
 
-@thoroughly
+@launcher_alone
 def test_two_runs_share_a_machine_but_not_a_folder(start):
     first = start({}, workers=2, fault="pause:step:4:0")
     first.paused_kernel()
@@ -207,7 +224,7 @@ def test_two_runs_share_a_machine_but_not_a_folder(start):
     assert_identical("run", "other")
 
 
-@thoroughly
+@launcher_alone
 def test_one_workers_error_stops_all_and_is_the_one_shown(start):
     launch = start({}, workers=2, fault="raise:step:4:1")
     wait_until(lambda: launch.has_ended() or Path("run/checkpoint-3").exists(), 600)
@@ -217,7 +234,7 @@ def test_one_workers_error_stops_all_and_is_the_one_shown(start):
     assert launch.survivors() == []
 
 
-@thoroughly
+@launcher_alone
 @pytest.mark.parametrize("victim", ["kernel", "worker", "launcher"])
 def test_a_killed_process_takes_the_rest_with_it(start, victim):
     launch = start({}, workers=2, fault="pause:step:4:1")
@@ -228,7 +245,7 @@ def test_a_killed_process_takes_the_rest_with_it(start, victim):
     assert victim == "launcher" or "Error: worker 1: " in launch.output
 
 
-@thoroughly
+@launcher_alone
 def test_ctrl_c_twice_leaves_no_kernel_behind(start):
     launch = start({}, workers=2, fault="pause:step:4:0")
     launch.paused_kernel()

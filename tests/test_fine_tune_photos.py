@@ -128,8 +128,12 @@ def test_a_model_that_cannot_read_photos_is_explained(tiny_bert, tiny_dino):
 
 
 @pytest.mark.slow
-def test_resnet_50_learns_the_sample_and_finds_its_wrong_labels():
+def test_resnet_50_learns_the_sample():
     run_cells(NAME, {"model": "microsoft/resnet-50", "output_dir": "run"})
     assert results_of("run")["metrics"]["accuracy"] >= 0.7
-    suspects = [row["image"] for row in predictions()["likely_mislabelled"][:6]]
-    assert {f"train row {row}" for row in MISLABELLED_LEAVES} <= set(suspects)
+
+
+@pytest.mark.slow
+def test_the_default_backbone_finds_the_samples_wrong_labels():
+    suspects = run_cells(NAME, {}, stop_at="def start_from_probe")["suspects"]
+    assert {f"train row {row}" for row in MISLABELLED_LEAVES} <= set(suspects["image"].head(6))

@@ -1,5 +1,4 @@
-"""The bundled mixtures, on one stand-in row. Its fields are named from memory of the Hub's, so this finds slips
-in a template and cannot vouch for the Hub."""
+"""The bundled mixtures, on one stand-in row. That finds slips in a template, and cannot vouch for the Hub."""
 
 import pytest
 
@@ -29,7 +28,7 @@ ROW = {name: f"The {name}." for name in TEXTS.split()} | {
     "target": "A cat on a roof",
 }
 DIFFERENCES = {
-    **dict.fromkeys(["quail", "duorc_paraphrase", "duorc_self"], {"answers": ["here", "there"]}),
+    **{name: {"answers": ["here", "there"]} for name in ("quail", "duorc_paraphrase", "duorc_self")},
     "winogrande": {"answer": "2"},
     "hellaswag": {"label": "1"},
 }
