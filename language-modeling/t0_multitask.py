@@ -462,9 +462,10 @@ plots.table(scores[["chance", "majority", "before", "after", "gain", "gain_low",
 t0_plots.template_scores(by_template, scores)
 
 # %% [markdown]
-# Read each data set apart, and against both lines. `books` in `sample` and `yelp_sentiment` in `laptop` are **new
-# data of a task that was seen in training**, not new tasks, and that is where a small model gains most. Expect it
-# to leave some truly new tasks at chance. T0 has 180 times as many weights as `t5-small`.
+# Read each data set apart, and against both lines: where one answer is far the commonest, always giving it beats
+# chance. `books` in `sample` and `yelp_sentiment` in `laptop` are **new data of a task that was seen in
+# training**, not new tasks. Expect a small model to leave some truly new tasks at chance, as `laptop` leaves
+# `winogrande`. T0 has 180 times as many weights as `t5-small`.
 #
 # ## The worst mistakes
 #
