@@ -21,9 +21,14 @@
 # over long passages, labels from character offsets, the best span across windows, and the threshold. You end with
 # a model, and the code to run it on your own documents.
 #
-# OPENING_TABLE
+# | preset | trains | on 2 CPU cores | test F1 (95% interval) | always abstaining |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | DistilBERT on model-written questions | 54 s, 3.1 GB | 75 (56 to 93) | 43 |
+# | `laptop` | the same on 3,000 of SQuAD 2.0's | 24 min, 9.1 GB | **62.3** (60.2 to 64.3) | 47.9 |
+# | `full` | BERT-base on all of them | needs a GPU | not measured here | |
 #
-# Here is how the `laptop` run chose when to abstain, on real questions that it had not trained on.
+# The times are from a CPU with native bf16. Here is how the `laptop` run chose when to abstain, on real questions
+# that it had not trained on.
 #
 # ![The model's doubt on each kind of question, and F1 by threshold](figures/bert_squad_laptop.png)
 
