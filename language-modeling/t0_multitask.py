@@ -22,9 +22,14 @@
 # examples the mixture holds, how many epochs 12,200 steps are, and what packing is. Then you will train a T5 and
 # score it.
 #
-# OPENING_TABLE
+# | preset | trains | on 2 CPU cores | held-out accuracy (95% interval) | before |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | `t5-small` on model-written tasks | 108 s, 3.5 GB | 0.59 (0.49 to 0.70) | 0.61 |
+# | `laptop` | the same on six real data sets | 19 min, 6.7 GB | **0.553** (0.527 to 0.568) | 0.504 |
+# | `full` | a T5 of 3 billion weights on 26 of T0's | needs GPUs | not measured here | |
 #
-# Here is the `laptop` run on three real data sets that it never trained on.
+# The times are from a CPU with native bf16. `sample` shows the method, and is too small to raise the score. Here
+# is the `laptop` run on three real data sets that it never trained on.
 #
 # ![Each held-out template's accuracy before and after training](figures/t0_multitask_laptop.png)
 
@@ -504,7 +509,7 @@ run.finish(
 
 # %%
 my_prompts = [
-    "The room was spotless and the staff could not do enough for us. Was it good or bad?",
+    "The room was spotless and the staff were wonderful. Was it good or bad?",
     "Write a sentence with these words: cat, roof, moon.",
 ]
 if run.is_main:  # with several workers, only the first has written the model

@@ -9,6 +9,7 @@ FLOORS: Bounds = {
     "bert_squad": {"sample": {"f1": 58}, "laptop": {"f1": 55}},
     "cnn_fashion_mnist": {"sample": {"accuracy": 0.95}, "laptop": {"accuracy": 0.93}},
     "fine_tune_photos": {"sample": {"accuracy": 0.8}, "laptop": {"accuracy": 0.85}},
+    # This sample is too small to beat its baseline, so its floor only guards against a fall to chance.
     "t0_multitask": {"sample": {"held_out_accuracy": 0.45}, "laptop": {"held_out_accuracy": 0.52}},
 }
 # For a score that should be low: the largest share of the baseline's that it may be. The sample text comes

@@ -50,6 +50,7 @@ def _measure(
 ) -> dict[str, float]:
     batches, run = notebook["batches"], notebook["run"]
     print(f"{run.settings.data}, batches of {batches.batch_size}, {run.precision}; milliseconds a step:")
+    recipe = {name: notebook[name] for name in ("schedule", "rate_at") if name in notebook}
     rounds = []
     for repeat in range(repeats + 1):
         started = now()
@@ -58,7 +59,7 @@ def _measure(
             normalize(notebook["augment"](batch["pixels"], batch["dice"]))
         for_input = 1000 * (now() - started) / steps
         with contextlib.redirect_stdout(io.StringIO()):
-            whole = 1000 * time_trainbook(notebook, batches, steps, schedule=notebook["schedule"]) / steps
+            whole = 1000 * time_trainbook(notebook, batches, steps, **recipe) / steps
         print(f"round {repeat}: " + (f"input {for_input:.2f}, whole step {whole:.1f}" if repeat else "warmed up"))
         rounds.append((for_input, whole))
     for_input, whole = map(statistics.median, zip(*rounds[1:], strict=True))

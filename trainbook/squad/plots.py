@@ -77,4 +77,4 @@ def threshold(doubts: pd.Series, is_answerable: pd.Series, curve: pd.Series, cho
         right.set(title="Validation F1", xlabel="threshold: answer when the doubt is under it")
         right.margins(y=0.1)
         right.legend(loc="best", fontsize=9)
-        left.axvline(np.clip(chosen, low, high), color="black", linewidth=1)
+        left.axvline(np.clip(chosen, low, high), ymax=0.8, color="black", linewidth=1)
