@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification
 
 from benchmarks.untrained_models import encoder_config
 from tests.helpers import largest_gap
@@ -173,6 +173,25 @@ def test_bf16_stays_close_to_fp32(form, device):
     with torch.autocast(device.type, torch.bfloat16):
         logits = packed_logits(packed, texts)
     torch.testing.assert_close(logits.float(), padded_logits(stock, texts), rtol=0, atol=0.03)
+
+
+@every_family
+@pytest.mark.parametrize("head", [AutoModelForSequenceClassification, AutoModelForQuestionAnswering])
+def test_the_filler_that_bf16_needs_on_a_cpu_changes_no_logit_or_gradient(family, head, monkeypatch):
+    inputs, found, widths = pack(random_texts([30, 4, 17])), [], []
+    if family == "bert":
+        inputs["token_type_ids"] = inputs["input_ids"] % 2
+    for with_filler in (False, True):
+        monkeypatch.setattr("trainbook.packing.encoders.needs_filler", lambda device, says=with_filler: says)
+        torch.manual_seed(0)
+        model = head.from_config(encoder_config(family, vocab_size=100, width=32, layers=2, heads=4)).eval()
+        accept_packed(model)
+        model.base_model.embeddings.register_forward_hook(lambda *call: widths.append(call[-1].shape[1]))
+        logits = torch.cat(model(**inputs).to_tuple())
+        logits.square().mean().backward()
+        found.append({name: weight.grad for name, weight in model.named_parameters()} | {"logits": logits})
+    assert widths == [51, 128]
+    assert largest_gap(*found) < 1e-5
 
 
 def test_other_families_and_decoders_are_not_packed():

@@ -102,7 +102,7 @@ def test_the_packed_loss_and_gradients_are_stock_padded_t5s(notebook, tiny_t5, f
 def test_the_filler_that_bf16_needs_on_a_cpu_changes_no_loss_or_gradient(notebook, monkeypatch):
     batch, found, widths = notebook["packed"](notebook["few"]), [], []
     for with_filler in (False, True):
-        monkeypatch.setattr("trainbook.packing.t5._compiles_each_length", lambda device, says=with_filler: says)
+        monkeypatch.setattr("trainbook.packing.t5.needs_filler", lambda device, says=with_filler: says)
         t5 = notebook["build_model"]()
         t5.encoder.final_layer_norm.register_forward_hook(lambda *call: widths.append(call[-1].shape[1]))
         losses = notebook["token_losses"](t5, batch)

@@ -24,9 +24,11 @@ from transformers.masking_utils import sdpa_mask
 
 from trainbook.packing.attention import Form, Segments, attend_batched, attend_per_segment, default_form
 from trainbook.packing.dropout import use_cheap_dropout
+from trainbook.packing.filler import add_filler, drop_filler, needs_filler
 
 _FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
 _ATTENTION_NAME = "trainbook_packed"
+_LENGTH_STEP = 128
 # Per family: its list of layers, and a layer's first module after which tokens no longer mix.
 _FAMILIES = {
     "bert": ("encoder.layer", "attention.output"),
@@ -58,9 +60,12 @@ def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
         raise ValueError(f"Cannot pack for {model.config.model_type}: ask can_pack first.")
     layers, after_mixing = _FAMILIES[model.config.model_type]
     model.set_attn_implementation(_ATTENTION_NAME)
-    model.base_model.register_forward_pre_hook(partial(_describe_segments, form=form), with_kwargs=True)
+    has_word_head = isinstance(model, BertForMaskedLM | BertForPreTraining)
+    describe = partial(_describe_segments, form=form, may_fill=not has_word_head)  # its rows never recur
+    model.base_model.register_forward_pre_hook(describe, with_kwargs=True)
     use_cheap_dropout(model)
     if hasattr(model, "qa_outputs"):  # this head reads every token, and its logits stay in the packed row
+        model.base_model.register_forward_hook(drop_filler, with_kwargs=True)
         return
     *_, last_layer = model.base_model.get_submodule(layers).children()
     read_tokens = _ReadTokensOnly()
@@ -73,15 +78,20 @@ def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
 
 
 def _describe_segments(
-    encoder: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None
+    encoder: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None, may_fill: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if "lengths" not in kwargs:
         return args, kwargs
-    device = (args[0] if args else kwargs["input_ids"]).device
-    segments = Segments(kwargs.pop("lengths"), device)
+    kwargs["input_ids"] = args[0] if args else kwargs["input_ids"]
+    device, lengths = kwargs["input_ids"].device, kwargs.pop("lengths")
+    if may_fill and needs_filler(device):
+        step = min(_LENGTH_STEP, encoder.config.max_position_embeddings // 2)  # filler needs positions too
+        kwargs["filler"] = add_filler(kwargs, ["input_ids", "token_type_ids"], step)
+        lengths = [*lengths, kwargs["filler"]]
+    segments = Segments(lengths, device)
     # RoBERTa counts positions from just after its padding id.
     offset = encoder.config.pad_token_id + 1 if encoder.config.model_type == "roberta" else 0
-    return args, kwargs | {
+    return args[1:], kwargs | {
         "position_ids": (segments.positions + offset)[None],
         # A 4-D mask is passed on unread. Without one, transformers would build a tokens x tokens mask.
         "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
@@ -102,7 +112,7 @@ class _ReadTokensOnly:
     def note_batch(self, encoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.places = None
         if "segments" in kwargs:
-            starts = kwargs["segments"].starts
+            starts = kwargs["segments"].starts[: -1 if "filler" in kwargs else None]
             self.places, self.examples = torch.cat([starts, kwargs.pop("predict_at", starts[:0])]), len(starts)
 
     def select(self, module: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -16,6 +16,7 @@ from transformers.masking_utils import sdpa_mask
 
 from trainbook.packing.attention import Form, Segments, attend, attend_in_grid, default_form
 from trainbook.packing.dropout import use_cheap_dropout
+from trainbook.packing.filler import add_filler, drop_filler, needs_filler
 
 T5_FAMILIES = ("t5", "mt5")
 _ATTENTION_NAME = "trainbook_packed_t5"
@@ -43,7 +44,7 @@ def accept_packed_t5(model: PreTrainedModel, form: Form | None = None) -> None:
     for part in (model, encoder, decoder):  # each has a config of its own
         part.set_attn_implementation(_ATTENTION_NAME)
     model.register_forward_pre_hook(partial(_describe_blocks, form=form), with_kwargs=True)
-    decoder.register_forward_hook(_drop_filler, with_kwargs=True)
+    decoder.register_forward_hook(drop_filler, with_kwargs=True)
     first_layers = [(encoder, "0.SelfAttention"), (decoder, "0.SelfAttention"), (decoder, "1.EncDecAttention")]
     for stack, name in first_layers:
         stack.get_submodule(f"block.0.layer.{name}").register_forward_pre_hook(_bias_by_block, with_kwargs=True)
@@ -58,8 +59,10 @@ def _describe_blocks(
     device, target_lengths = kwargs["input_ids"].device, kwargs.pop("target_lengths")
     form = form or default_form(device)
     lengths = kwargs.pop("lengths")
-    if _compiles_each_length(device):
-        lengths, target_lengths = _add_filler(kwargs, lengths, target_lengths)
+    if needs_filler(device):
+        lengths = [*lengths, add_filler(kwargs, ["input_ids"], _INPUT_STEP)]
+        kwargs["filler"] = add_filler(kwargs, ["decoder_input_ids"], _TARGET_STEP)
+        target_lengths = [*target_lengths, [kwargs["filler"]]]
     inputs, targets = Segments(lengths, device), Segments(list(chain(*target_lengths)), device)
     blocks = {
         "encoder": _Blocks(inputs, inputs, form),
@@ -70,28 +73,6 @@ def _describe_blocks(
     unread = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device)
     masks = {"attention_mask": unread, "decoder_attention_mask": unread}
     return args, kwargs | masks | {"blocks": blocks, "use_cache": False}
-
-
-def _compiles_each_length(device: torch.device) -> bool:
-    """In bf16 a CPU compiles and keeps matrix kernels for each new length, which can cost as much as the step."""
-    return device.type == "cpu" and torch.is_autocast_enabled("cpu")
-
-
-def _add_filler(
-    kwargs: dict[str, Any], lengths: list[int], target_lengths: list[list[int]]
-) -> tuple[list[int], list[list[int]]]:
-    """Round both rows up with one more example, which nothing reads, so that their lengths recur."""
-    extra = {}
-    for name, step in {"input_ids": _INPUT_STEP, "decoder_input_ids": _TARGET_STEP}.items():
-        extra[name] = step - kwargs[name].shape[1] % step
-        kwargs[name] = nn.functional.pad(kwargs[name], (0, extra[name]))
-    kwargs["filler"] = extra["decoder_input_ids"]
-    return [*lengths, extra["input_ids"]], [*target_lengths, [kwargs["filler"]]]
-
-
-def _drop_filler(decoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-    if "filler" in kwargs:
-        output.last_hidden_state = output.last_hidden_state[:, : -kwargs["filler"]]
 
 
 def _kind(attention: Any) -> str:
