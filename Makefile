@@ -43,8 +43,9 @@ notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twi
 bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
-bench-scale: $(READY)  ## time and memory as a run, a corpus, the questions, the photos or the templates grow
+bench-scale: $(READY)  ## time and memory as a run, the reviews, a corpus, the questions, the photos or the templates grow
 	$(RUN) -m benchmarks.resume_time
+	$(RUN) -m benchmarks.review_scale
 	$(RUN) -m benchmarks.corpus_scale
 	$(RUN) -m benchmarks.question_scale
 	$(RUN) -m benchmarks.photo_scale

@@ -4,29 +4,21 @@ Each size has a process and a cache of its own. Memory leaves out mapped files, 
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
+from benchmarks.timed_process import time_in_process
 from trainbook.readers import read_corpus
 
 LINES_PER_DOCUMENT = 100
 _PREPARE = """
-import json, time
 import trainbook.pretraining, trainbook.training
 from benchmarks.notebook_cells import run_until_training
-started = time.monotonic()
-notebook = run_until_training("bert_pretraining", json.loads(input()))
-notebook["batches"][0]
-print(time.monotonic() - started)
+def work(parameters):
+    run_until_training("bert_pretraining", parameters)["batches"][0]
 """
 
 
@@ -37,23 +29,6 @@ def write_corpus(path: Path, megabytes: int, sentences: list[str]) -> None:
         while file.tell() < megabytes * 10**6:
             draws = random.integers([len(sentences), 10**7], size=(LINES_PER_DOCUMENT, 2)).tolist()
             file.write("".join(f"{sentences[index]} {number}.\n" for index, number in draws).encode() + b"\n")
-
-
-def prepare(path: Path) -> tuple[float, float]:
-    """Seconds, and the peak of gigabytes."""
-    environment = os.environ | {"HF_DATASETS_CACHE": str(path.with_name("cache"))}
-    parameters = {"data": str(path), "output_dir": str(path.with_name("run"))}
-    process = psutil.Popen(
-        [sys.executable, "-c", _PREPARE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True
-    )
-    print(json.dumps(parameters), file=process.stdin, flush=True)
-    peak = 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.02)
-    return float(process.stdout.read()), peak / 1e9
 
 
 def main() -> None:
@@ -70,8 +45,8 @@ def main() -> None:
     measured = []
     for megabytes in sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            write_corpus(Path(scratch, "corpus.txt"), megabytes, sentences)
-            measured.append(prepare(Path(scratch, "corpus.txt")))
+            write_corpus(path := Path(scratch, "corpus.txt"), megabytes, sentences)
+            measured.append(time_in_process(_PREPARE, {"data": str(path)}, Path(scratch))[:2])
         print("{:>6,} MB: {:.0f} s, {:.2f} GB".format(megabytes, *measured[-1]), flush=True)
     time_ratio, memory_ratio = np.divide(measured[1], measured[0])
     print(

@@ -15,14 +15,21 @@ def run_until_training(name: str, parameters: dict[str, Any]) -> Notebook:
     return run_cells(name, parameters, stop_at="= train(")
 
 
-def run_cells(name: str, parameters: dict[str, Any], stop_at: str | None = None) -> Notebook:
-    """The notebook's variables at its end, or before the first cell that holds `stop_at`."""
+def run_cells(
+    name: str, parameters: dict[str, Any], stop_at: str | None = None, skip: str | None = None
+) -> Notebook:
+    """The notebook's variables at its end, or before the first cell that holds `stop_at`.
+
+    A cell that holds `skip` does not run.
+    """
     variables: Notebook = {"__name__": "__main__"}
     cells = gallery.read(gallery.find(name).with_suffix(".py")).cells
     with contextlib.redirect_stdout(io.StringIO()):
         for cell in (cell for cell in cells if cell.cell_type == "code"):
             if stop_at and stop_at in cell.source:
                 break
+            if skip and skip in cell.source:
+                continue
             file = f"<{name} {cell.id}>"  # with its lines on record, as a kernel has them
             linecache.cache[file] = (len(cell.source), None, cell.source.splitlines(keepends=True), file)
             exec(compile(cell.source, file, "exec"), variables)

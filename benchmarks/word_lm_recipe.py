@@ -14,7 +14,7 @@ import yaml
 
 from benchmarks.notebook_cells import run_until_training
 from trainbook import gallery
-from trainbook.readers.sources import load_from_hub
+from trainbook.readers.hub import load_splits
 from trainbook.training import train
 
 EPOCHS = 3
@@ -42,7 +42,7 @@ def perplexity_and_seconds(parameters: dict[str, Any]) -> tuple[float, float]:
 
 
 def main() -> None:
-    lines = load_from_hub("Salesforce/wikitext", "wikitext-2-v1")["train"]["text"][:]
+    lines = load_splits("Salesforce/wikitext", "wikitext-2-v1")["train"]["text"][:]
     parameters = yaml.safe_load((gallery.find("word_lm").parent / "configs" / "const.yaml").read_text())
     with tempfile.TemporaryDirectory() as scratch:
         text = Path(scratch, "tenth.txt")

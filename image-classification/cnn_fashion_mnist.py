@@ -40,7 +40,9 @@
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
 data = None  # a Hub id, or a folder that holds a folder of images for each class
+data_config = None  # the configuration of a Hub data set
 label_column = None  # of a Hub data set; None finds its column of classes
+predict = None  # an image or a folder of images without labels, to label in predictions.csv
 model = None  # the network's size: small or wide
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 seed = 0  # decides the splits, the order of the images, their augmentation and the first weights
@@ -105,6 +107,7 @@ from trainbook.images import (
 from trainbook.images import plots as image_plots
 from trainbook.inference import predict_logits
 from trainbook.metrics import ClassificationMetrics
+from trainbook.predicting.images import find_images, predict_images
 from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.training import train
@@ -128,6 +131,8 @@ in_colour = settings.data not in (DIGITS, FASHION) if settings.colour is None el
 may_flip = settings.data == FASHION if settings.flip is None else settings.flip
 run = Run("cnn_fashion_mnist", settings)
 reuse_freed_memory()
+if settings.predict:
+    find_images(settings.predict)  # a wrong path fails now, and not after the training
 
 # %% [markdown]
 # ## The data
@@ -152,6 +157,7 @@ images = once_per_machine(  # with several workers, one reads for all of them
     settings.data,
     lambda image: to_pixels(image, settings.image_size, in_colour),
     seed=settings.seed,
+    config=settings.data_config,
     label_column=settings.label_column,
     max_eval_examples=settings.max_eval_examples,
     max_unreadable_share=settings.max_unreadable_share,
@@ -467,6 +473,8 @@ if run.is_main:  # with several workers, only the first has written the model
     chances = reload(Path(run.model_dir)).classify(images.test.original(0))
     print(f"{images.test.names[0]} is labelled {label_names[truth[0]]}.")
     plots.table(pd.DataFrame({"probability": chances}).head(3))
+    if settings.predict:
+        plots.table(predict_images(run.output_dir, settings.predict, network.classify, settings.image_size))
 
 # %% [markdown]
 # ## Make it yours

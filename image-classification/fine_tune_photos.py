@@ -41,7 +41,9 @@
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
 data = None  # a Hub id, or a folder of class folders, with or without train, validation and test levels
+data_config = None  # the configuration of a Hub data set
 label_column = None  # of a Hub data set; None finds its column of classes
+predict = None  # an image or a folder of images without labels, to label in predictions.csv
 model = None  # a Hub id or a folder, such as microsoft/resnet-50
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 seed = 0  # decides the splits, the order of the photos and their augmentation
@@ -105,6 +107,7 @@ from trainbook.images import (
 from trainbook.images import plots as image_plots
 from trainbook.inference import predict_logits
 from trainbook.metrics import ClassificationMetrics
+from trainbook.predicting.images import find_images, predict_images
 from trainbook.pretrained import load_config, load_image_processor, load_model
 from trainbook.progress import say
 from trainbook.run import Run
@@ -121,6 +124,8 @@ class PhotoSettings(ImageSettings):
 settings = PhotoSettings.from_notebook(globals(), PRESETS)
 run = Run("fine_tune_photos", settings)
 reuse_freed_memory()
+if settings.predict:
+    find_images(settings.predict)  # a wrong path fails now, and not after the training
 
 # %% [markdown]
 # ## The photos
@@ -140,6 +145,7 @@ photos = once_per_machine(
     settings.data,
     preprocessing.to_pixels,
     seed=settings.seed,
+    config=settings.data_config,
     label_column=settings.label_column,
     max_eval_examples=settings.max_eval_examples,
     max_unreadable_share=settings.max_unreadable_share,
@@ -392,6 +398,8 @@ if run.is_main:  # with several workers, only the first has written the model
     classify = pipeline("image-classification", model=run.model_dir, device="cpu")
     print(f"{photos.test.names[0]} is labelled {label_names[truth[0]]}.")
     plots.table(pd.DataFrame(classify(photos.test.original(0), top_k=3)))
+    if settings.predict:
+        plots.table(predict_images(run.output_dir, settings.predict))
 
 # %% [markdown]
 # ## Make it yours
@@ -400,7 +408,13 @@ if run.is_main:  # with several workers, only the first has written the model
 # `train` and `test` folders yourself, and keep each thing on one side.
 #
 # ```
-# trainbook run fine_tune_photos -p data my-photos
+# trainbook run fine_tune_photos -p data my-photos -p output_dir runs/mine
+# ```
+#
+# **New photos.** `predict` labels a folder, after the training or at any time later, in `predictions.csv`:
+#
+# ```
+# trainbook run fine_tune_photos -p output_dir runs/mine -p predict new-photos
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:

@@ -43,6 +43,7 @@
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
 data = None  # a text file; a folder of files named for train, valid and test; or a Hub id
 data_config = None  # the configuration of a Hub data set, such as wikitext-103-v1
+text_column = None  # of a table; None finds it
 vocab_size = None  # the most words to keep; the rest become <unk>
 use_cache = True  # False tokenizes the text again
 model = None  # LSTM, GRU or Transformer; None is LSTM
@@ -152,7 +153,9 @@ run = Run("word_lm", settings)
 
 # %%
 config = settings.data_config or ("wikitext-2-v1" if settings.data == WIKITEXT else None)
-text = once_per_machine(word_lm.read_words, settings.data, settings.vocab_size, config, settings.use_cache)
+text = once_per_machine(
+    word_lm.read_words, settings.data, settings.vocab_size, config, settings.use_cache, settings.text_column
+)
 run.record_data(text.source, text.tokens, text.fingerprint)
 vocabulary, sentence = text.vocabulary, text.sentence()
 

@@ -40,7 +40,8 @@
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
-data = None  # a Hub id; SQuAD's nested JSON or flat JSON Lines; or a folder of train and dev files
+data = None  # a Hub id; SQuAD's nested JSON or a table of questions; or a folder of train and dev files
+data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 model = None  # a Hub id or a folder, such as the model of a bert_pretraining run
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 seed = 0  # decides the splits, the order of the windows, any new weights and dropout
@@ -133,6 +134,7 @@ questions = once_per_machine(
     read_questions,
     settings.data,
     seed=settings.seed,
+    config=settings.data_config,
     max_train_examples=settings.max_train_examples,
     max_eval_examples=settings.max_eval_examples,
 )
@@ -259,7 +261,7 @@ input_names = ["input_ids", "token_type_ids"] if getattr(config, "type_vocab_siz
 def collate(rows: list[Row]) -> Batch:
     columns = {name: [row[name] for row in rows] for name in input_names}
     if packed:
-        inputs = pack(columns["input_ids"]) | {name: pack(columns[name])["input_ids"] for name in input_names[1:]}
+        inputs = pack(columns["input_ids"], columns.get("token_type_ids"))
     else:
         inputs = dict(tokenizer.pad(columns, padding_side="right", return_tensors="pt", verbose=False))
     return inputs | {"labels": torch.tensor([row["label"] for row in rows])}

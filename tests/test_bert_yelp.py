@@ -1,12 +1,15 @@
 import json
+import math
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import torch
 
-from benchmarks.notebook_cells import run_until_training
-from tests.helpers import TRAINBOOK, call, flags, log_of, outputs_of, results_of, succeed
+from benchmarks.notebook_cells import run_cells, run_until_training
+from tests.helpers import TRAINBOOK, call, contents_of, flags, log_of, outputs_of, results_of, succeed
 from trainbook import gallery
 
 pytestmark = pytest.mark.offline
@@ -30,7 +33,6 @@ def tickets(sample_reviews):
     pd.DataFrame({"team": [*teams, "repairs"], "message": [*messages, ""]}).to_csv("tickets.csv", index=False)
     return {
         "data": "tickets.csv",
-        "text_column": "message",
         "max_length": 24,
         "learning_rate": 0.003,
         "output_dir": "run",
@@ -66,6 +68,14 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
     assert str(tiny_bert.parent) not in card
     markup = "".join(output.get("data", {}).get("text/html", "") for output in outputs_of("run/report.ipynb"))
     assert "café &lt;b&gt;" in markup and "<b>" not in markup
+    assert results["data_report"]["no_text"] == 1 and results["data_report"]["truncated"] > 100
+
+    Path("tickets.csv").unlink()
+    pd.DataFrame(ours)[["text"]].to_csv("inbox.csv", index=False)
+    before = contents_of("run")
+    succeed(*TRAINBOOK, "run", "bert_yelp", *flags({"output_dir": "run", "predict": "inbox.csv"}))
+    assert pd.read_csv("run/predictions.csv")["label"].tolist() == [row["predicted"] for row in ours]
+    assert before.items() <= contents_of("run").items()
 
 
 def test_another_encoder_learns_on_the_padded_path_under_plain_papermill(tickets, tiny_encoder):
@@ -97,5 +107,36 @@ def test_the_twin_runs_as_a_script(tiny_bert):
 def test_training_keeps_both_ends_of_a_long_text(tiny_bert):
     notebook = run_until_training("bert_yelp", {"model": tiny_bert, "max_length": 9})
     tokenizer = notebook["tokenizer"]
-    (ids,) = notebook["tokenize"]([" ".join("abcdefghijklmnop")], 9)["input_ids"]
-    assert tokenizer.convert_ids_to_tokens(ids) == ["[CLS]", "a", "b", "l", "m", "n", "o", "p", "[SEP]"]
+    for keep_ending, kept in {True: "ablmnop", False: "abcdefg"}.items():
+        rows = {"text": [" ".join("abcdefghijklmnop")], "label": [0]}
+        (ids,) = notebook["tokenize"](rows, 9, keep_ending)["input_ids"]
+        assert tokenizer.convert_ids_to_tokens(ids) == ["[CLS]", *kept, "[SEP]"]
+
+
+def test_class_weights_give_each_class_an_equal_say_and_pick_the_epoch_by_balanced_accuracy(tiny_bert):
+    rows = [(f"text number {n}", "rare" if n % 10 == 0 else "usual") for n in range(100)]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("skewed.csv", index=False)
+    notebook = run_until_training("bert_yelp", {"data": "skewed.csv", "model": tiny_bert, "class_weights": True})
+
+    def undecided(**inputs):
+        return SimpleNamespace(logits=torch.zeros(len(inputs["lengths"]), 2))
+
+    for label in (0, 1):
+        batch = notebook["collate"]([row for row in notebook["tokens"]["train"] if row["label"] == label])
+        assert notebook["summed_loss"](undecided, batch).item() == pytest.approx(40 * math.log(2))
+
+
+def test_pairs_train_predict_and_agree_with_the_plain_pipeline(tiny_bert):
+    """The label depends on which of the two texts holds the word, and nothing else tells the classes apart."""
+    rows = [(f"the food was {n}", f"the service was {n}")[:: 1 if n % 2 else -1] for n in range(200)]
+    table = pd.DataFrame(rows, columns=["Premise", "Hypothesis"])
+    table.assign(gold_label=["second", "first"] * 100).to_csv("pairs.tsv", sep="\t", index=False)
+    table.head(6).iloc[:, ::-1].to_excel("new.xlsx", index=False)
+    parameters = {"data": "pairs.tsv", "model": tiny_bert, "learning_rate": 0.003, "predict": "new.xlsx"}
+    notebook = run_cells("bert_yelp", parameters | {"output_dir": "run"})
+    assert set(notebook["batches"][0]["token_type_ids"].flatten().tolist()) == {0, 1}
+    assert results_of("run")["metrics"]["accuracy"] >= 0.9
+    theirs = notebook["rate"]([{"text": first, "text_pair": second} for first, second in rows[:6]])
+    ours = pd.read_csv("run/predictions.csv")
+    assert ours["label"].tolist() == [row["label"] for row in theirs] == ["second", "first"] * 3
+    assert ours["confidence"].tolist() == pytest.approx([row["score"] for row in theirs], abs=1e-4)

@@ -46,6 +46,9 @@ def test_whole_documents_are_held_out_and_every_line_is_counted_once():
     [
         ("a.txt.gz", gzip.compress(TEXT.encode())),
         ("windows.txt", TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("western.txt", TEXT.replace("\n", "\r").encode("cp1252")),
+        ("rows.csv", "ID;Body\n" + "".join(f'{n};"{chr(10).join(each)}"\n' for n, each in enumerate(DOCUMENTS))),
+        ("list.json", json.dumps(["\n".join(each) for each in DOCUMENTS]).encode("utf-16")),
         ("wide.txt", TEXT.encode("utf-16")),
         ("decomposed.txt", unicodedata.normalize("NFD", TEXT)),
         ("airy.txt", "\n \n" + TEXT.replace("\n\n", "\n\t\n\n\n").rstrip()),
@@ -115,11 +118,11 @@ def test_an_edit_of_the_same_size_is_noticed():
         ("empty.txt", "", "empty.txt is empty"),
         ("blank.txt", "\n  \n\n", "has blank lines only"),
         ("short.txt", "One.\n\nTwo.\n", "too small to split.*or a separate validation_data"),
-        ("old.txt", b"plain\n" + TEXT.encode("cp1252"), "old.txt, line 2, is not UTF-8"),
+        ("old.txt", "plain\nЖизнь".encode("cp1251"), "old.txt, line 2, is not UTF-8"),
         ("cut.txt.gz", gzip.compress(TEXT.encode())[:200], "Cannot read .*cut.txt.gz.*copy it again"),
         ("binary.txt", b"\0\1\2" * 900, "is not plain text"),
         ("paper.pdf", TEXT, "Give plain text"),
-        ("two.jsonl", '{"a": "x", "b": "y"}\n', "Set text_column to one of: 'a', 'b'"),
+        ("two.jsonl", '{"a": "x", "b": "y"}\n', "'a', 'b'. Set text_column"),
     ],
     ids=lambda value: value if len(value) < 12 else "",
 )

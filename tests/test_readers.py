@@ -1,3 +1,4 @@
+import gzip
 import re
 from collections import Counter
 from pathlib import Path
@@ -8,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.tables import pairs, read, table_of
 from trainbook.errors import TrainbookError
-from trainbook.readers import read_labelled_texts
 from trainbook.readers.splits import hold_out
 
 pytestmark = pytest.mark.offline
@@ -21,32 +22,14 @@ WRITERS = {
 }
 
 
-def table_of(count, labels=("bad", "good")):
-    return pd.DataFrame(
-        {
-            "text": [f"text {n}" for n in range(count)],
-            "label": [labels[n % len(labels)] for n in range(count)],
-        }
-    )
-
-
-def read(data, seed=0, **options):
-    return read_labelled_texts(str(data), seed=seed, **options)
-
-
-def pairs(data, *splits):
-    rows = [row for split in splits or data.splits for row in data.splits[split]]
-    return sorted((row["text"], data.label_names[row["label"]]) for row in rows)
-
-
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_each_format_gives_back_its_rows_and_counts_the_blank_ones(suffix):
     texts = AWKWARD + [f"text {n}" for n in range(24)]
-    stars = [(10, 2, -1)[n % 3] for n in range(30)]
+    stars = [(10, 2, -3)[n % 3] for n in range(30)]
     table = pd.DataFrame({"Stars": [*stars, None, 2, 2], "Review": [*texts, "no label", "  ", None]})
     WRITERS[suffix](table, f"reviews.{suffix}")
     data = read(f"reviews.{suffix}")
-    assert data.label_names == ["-1", "2", "10"]
+    assert data.label_names == ["-3", "2", "10"]
     assert pairs(data) == sorted(zip(texts, map(str, stars), strict=True))
     assert data.rows == {"train": 24, "validation": 3, "test": 3, "unused": 0, "skipped": 3}
 
@@ -67,15 +50,15 @@ def test_limits_draw_seeded_stratified_subsets_from_a_sorted_file():
 
 
 @given(
-    rows=st.lists(st.tuples(st.integers(0, 25), st.booleans()), min_size=2, max_size=80),
+    rows=st.lists(st.integers(0, 25), min_size=2, max_size=80),
     seed=st.integers(0, 9),
 )
 def test_a_split_loses_no_row_or_class_and_parts_no_copies(rows, seed):
-    table = pd.DataFrame([{"text": f"Text {n}" if loud else f"text {n} ", "label": n % 3} for n, loud in rows])
+    table = pd.DataFrame([{"text": n, "label": n % 3} for n in rows])
     rest, held_out = hold_out(table, len(table) // 4, seed)
     assert sorted([*rest.index, *held_out.index]) == list(table.index)
     assert set(rest["label"]) == set(table["label"])
-    assert not {rows[index][0] for index in rest.index} & {rows[index][0] for index in held_out.index}
+    assert not {rows[index] for index in rest.index} & {rows[index] for index in held_out.index}
 
 
 def test_a_hub_id_is_read_from_the_mirror_with_its_label_names(monkeypatch, capsys):
@@ -101,32 +84,38 @@ def test_an_unreachable_hub_is_an_error_and_never_other_data(monkeypatch):
         read("someone/moods")
 
 
-def test_columns_are_named_when_they_cannot_be_found():
-    table_of(30).set_axis(["message", "team"], axis=1).assign(id=range(30)).to_csv("tickets.csv", index=False)
-    with pytest.raises(TrainbookError, match=r"'message', 'team', 'id'\. Set text_column"):
-        read("tickets.csv")
-    with pytest.raises(TrainbookError, match=r"no column 'tem'.*Set label_column"):
-        read("tickets.csv", text_column="message", label_column="tem")
-    with pytest.raises(TrainbookError, match="30 different values in 30 rows"):
-        read("tickets.csv", text_column="message", label_column="id")
-    assert read("tickets.csv", text_column="message", label_column="team").label_names == ["bad", "good"]
-
-
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
         ("a.csv", None, "a.csv does not exist"),
         ("a.csv", b"", "a.csv has no rows"),
         ("a.csv", b'text,label\n"two\nlines",1\nfine, really,2\n', "a.csv, line 4: 3 fields"),
-        ("a.csv", b'text,label\nfine,1\n"never closed,2\nswallowed,1\n', "a.csv, line 3: unexpected end"),
-        ("a.csv", b"text,label\ncaf\xe9,1\n", "a.csv is not UTF-8"),
+        (
+            "a.csv",
+            b'text,label\nfine,1\n"never closed,2\nswallowed,1\n',
+            "a.csv, line 3: a quote opens and is never closed",
+        ),
+        ("a.csv", "text,label\nfine,1\nжизнь,2\n".encode("cp1251"), "a.csv, line 3, is not UTF-8"),
+        ("a.csv", "text,label\ncafé,1\nthé".encode()[:-1], "a.csv, line 3, is not UTF-8"),
+        ("a.csv", b"text,label\nfine,1\ncut sho", "a.csv, line 3: 1 field, where the header has 2"),
+        ("a.csv", b"text,label\n,1\n ,2\n", "Column 'text' of a.csv is empty"),
+        ("a.csv", b"text,label\nfine,1\nzero\0,2\n", "a.csv, line 3: this is not plain text"),
+        ("a.csv", b"text,label\n", "a.csv has no rows"),
+        ("a.csv", b"<!DOCTYPE html>\n<html>Sign in", "a.csv is a web page"),
+        ("a.csv", b"PK\3\4\0\0\1\0", "a.csv is not plain text"),
+        ("a.csv.gz", gzip.compress(b"text,label\nfine,1\n" * 9, mtime=0)[:-9], "Cannot read a.csv.gz"),
+        ("a.txt", b"Just some prose.\nAnd some more.\n", "It needs a text and a label in each row"),
+        ("a.json", b'[\n{"text": "a", "label": 1},\n{"text": "b', "a.json, line 3: Unterminated string"),
+        ("a.json", b'{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several lists of rows"),
+        ("a.xlsx", b"text,label", "Cannot read a.xlsx"),
+        ("a.xls", b"old", "Save it as one of"),
         ("a.csv", b"text,label\nfine,1\nalso fine,1\n", "one class"),
         ("a.csv", b"text,label\nfine,1\nnot fine,2\n", "too few different texts"),
         ("a.jsonl", b'{"text": "a", "label": 1}\n{"text": "b", "lab', "a.jsonl, line 2: not a JSON object"),
         (
             "a.jsonl",
             b'{"text": "a", "label": 1}\n{"text": "b", "label": [1, 2]}',
-            "row 2: 'label' holds a list",
+            "line 2: 'label' holds a list",
         ),
         ("a.parquet", b"not parquet", "Cannot read a.parquet"),
         ("a.docx", b"words", "Save it as one of"),
@@ -139,14 +128,14 @@ def test_a_bad_file_is_refused_with_its_place(name, content, expected):
         read(name)
 
 
-def test_a_folder_with_a_stray_file_or_an_unseen_test_class_is_refused():
+def test_a_folder_with_two_train_files_or_an_unseen_test_class_is_refused():
     Path("data").mkdir()
     table_of(30).to_csv("data/train.csv", index=False)
     table_of(6, ("good", "superb")).to_csv("data/test.csv", index=False)
-    with pytest.raises(TrainbookError, match=r"test split .* 'superb'"):
+    with pytest.raises(TrainbookError, match=r"test.csv, line 3: the test split .* 'superb'"):
         read("data")
-    table_of(6).to_csv("data/more.csv", index=False)
-    with pytest.raises(TrainbookError, match=r"more\.csv"):
+    table_of(6).to_csv("data/train_old.csv", index=False)
+    with pytest.raises(TrainbookError, match=r"train_old\.csv"):
         read("data")
 
 

@@ -58,13 +58,16 @@ def test_every_form_gives_the_same_questions():
     assert by_id(expected)["1-0-no"]["answer_start"] == -1
     table = pd.DataFrame(rows)
     table.to_parquet("questions.parquet")
-    table.assign(answer=["".join(each["text"]) for each in table.pop("answers")]).to_csv("questions.csv")
+    table["answer"] = ["".join(each["text"]) for each in table.pop("answers")]
+    table.to_csv("questions.csv.gz")
+    table.rename(columns=str.upper).to_excel("questions.xlsx", index=False)
+    table.rename(columns=str.title).to_csv("questions.txt", sep="\t", encoding="utf-16", lineterminator="\r\n")
     forms = [
         write_nested(rows),
         write_lines([row | {"answers": listed(row["answers"])} for row in rows], "listed.jsonl"),
         write_lines([row | {"answers": row["answers"]["text"]} for row in rows], "texts.jsonl"),
     ]
-    for data in [*forms, "questions.parquet", "questions.csv"]:
+    for data in [*forms, "questions.parquet", "questions.csv.gz", "questions.xlsx", "questions.txt"]:
         questions = read_questions(data, seed=0)
         assert (questions.fingerprint, questions.repairs) == (expected.fingerprint, expected.repairs), data
 
@@ -132,11 +135,11 @@ def test_repairs_are_counted_and_every_question_is_accounted_for(capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"id": "0-0-yes"}, "'0-0-yes' is on two different questions: .*row 1 and .*row 4"),
-        ({"answers": None}, "row 4: its answers are missing"),
-        ({"answers": {"text": ["a"], "answer_start": []}}, "row 4: 1 answer texts, but 0 starts"),
-        ({"answers": [{"start": 3}]}, "row 4: an answer has no text"),
-        ({"context": None}, "row 4: 'context' should be text"),
+        ({"id": "0-0-yes"}, "'0-0-yes' is on two different questions: .*line 1 and .*line 4"),
+        ({"answers": None}, "line 4: its answers are missing"),
+        ({"answers": {"text": ["a"], "answer_start": []}}, "line 4: 1 answer texts, but 0 starts"),
+        ({"answers": [{"start": 3}]}, "line 4: an answer has no text"),
+        ({"context": None}, "line 4: 'context' should be text"),
     ],
 )
 def test_a_bad_row_is_named(change, message):
@@ -149,12 +152,13 @@ def test_a_bad_row_is_named(change, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.json", '{"a": 1}\n{"a": 2}', "line 2: .* name it .jsonl"),
-        ("a.json", "[]", "'data' should be a list"),
+        ("a.json", '{"data": [\n{"title": }', "line 2: Expecting value"),
+        ("a.json", '{"data": [{"paragraphs": 1}]}', "'paragraphs' should be a list"),
         ("a.json", '{"data": [{"paragraphs": [{"context": "x"}]}]}', "article 1, paragraph 1: 'qas'"),
-        ("a.json", '{"data": []}', "no usable training question"),
+        ("a.json", '{"data": []}', "has no rows"),
+        ("a.json", '{"data": [{"paragraphs": []}]}', "no usable training question"),
         ("a.jsonl", '{"question": "q", "context": "c", "answers": []}', "too few passages"),
-        ("a.txt", "", "Save it as one of"),
+        ("a.docx", "", "Save it as one of"),
         ("folder/dev.json", "", "one file with train in its name"),
     ],
 )

@@ -77,6 +77,12 @@ def test_the_fingerprint_follows_rows_and_templates_and_not_the_files_name():
     assert read(train=own()).fingerprint != first
 
 
+def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_prompts():
+    saved = Path("own/sums.csv").read_text().replace("question,answer", "Sums\n\n Question ,ANSWER")
+    Path("own/saved.csv").write_text(saved.replace(",", ";"), encoding="utf-16", newline="\r\n")
+    assert every(read(train=own(data="saved.csv")).validation) == every(read(train=own()).validation)
+
+
 def test_a_promptsource_file_is_read_with_its_original_tasks_first():
     Path("own/templates.yaml").write_text(PROMPTSOURCE)
     entry = {"sums": {"data": "sums.csv", "templates": "templates.yaml"}}

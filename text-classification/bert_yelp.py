@@ -41,9 +41,11 @@
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
-data = None  # a Hub id; a CSV, JSON Lines or Parquet file; or a folder of train and test files
-text_column = None  # None finds a column with a usual name, such as text
-label_column = None  # None finds a column with a usual name, such as label or stars
+data = None  # a Hub id; a table, such as CSV, Excel or JSON; or a folder of train and test files, or of classes
+data_config = None  # the configuration of a Hub data set, or a workbook's sheet
+text_column = None  # None finds it; a list of two makes a task on pairs of texts
+label_column = None  # None finds it
+predict = None  # a file or folder of texts without labels, to label in predictions.csv
 model = None  # a Hub id or a folder
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 seed = 0  # decides the splits, the order of the rows, the new weights and dropout
@@ -55,6 +57,8 @@ max_steps = None  # replaces epochs; 0 scores the model without training it
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_length = None  # tokens kept of a text in training
+keep_ending = True  # a longer text keeps its opening and its ending; False keeps its opening alone
+class_weights = False  # True gives each class an equal say in the loss, however rare
 max_train_examples = None  # a seeded subset of this size, or all
 max_eval_examples = None  # the same, for validation and for test
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
@@ -81,6 +85,7 @@ PRESETS = {
 
 # %%
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -88,14 +93,17 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveFloat
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import recall_score
 from sklearn.svm import LinearSVC
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, pipeline
 
 from trainbook import plots
 from trainbook.batches import Batch, Batches, Row
 from trainbook.inference import predict_logits
+from trainbook.mapping import map_rows
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, can_pack, pack
+from trainbook.predicting.texts import check_texts, predict_texts
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.readers import read_labelled_texts
@@ -112,10 +120,14 @@ from trainbook.workers import once_per_machine
 
 # %%
 class ReviewSettings(Settings):
-    text_column: str | None = None
+    data_config: str | None = None
+    text_column: str | list[str] | None = None
     label_column: str | None = None
+    predict: str | None = None
     head_learning_rate: PositiveFloat
     max_length: Annotated[int, Field(ge=4)]
+    keep_ending: bool = True
+    class_weights: bool = False
     max_train_examples: RowLimit
     extra_metrics: Annotated[list[str] | dict[str, Any], FromText] = Field(default_factory=list)
 
@@ -140,15 +152,28 @@ reviews = once_per_machine(
     read_labelled_texts,
     settings.data,
     seed=settings.seed,
+    config=settings.data_config,
     text_column=settings.text_column,
     label_column=settings.label_column,
     max_train_examples=settings.max_train_examples,
     max_eval_examples=settings.max_eval_examples,
 )
 run.record_data(settings.data, reviews.rows, reviews.fingerprint)
-splits, label_names = reviews.splits, reviews.label_names
-if settings.data == YELP:  # it spells a line break as a backslash and an n, which would stick to the next word
-    splits = once_per_machine(splits.map, lambda row: {"text": row["text"].replace("\\n", "\n")})
+splits, label_names = dict(reviews.splits), reviews.label_names
+text_fields = [name for name in splits["train"].column_names if name != "label"]  # text, and text_pair if any
+if settings.predict and run.is_main:
+    check_texts(settings.predict, reviews.text_columns)
+
+
+def restore_line_breaks(rows: Batch) -> Batch:
+    """Yelp spells one as a backslash and an n, which would stick to the next word."""
+    return {"text": [text.replace("\\n", "\n") for text in rows["text"]], "label": rows["label"]}
+
+
+if settings.data == YELP:
+    splits = {
+        name: once_per_machine(map_rows, "tidying", rows, restore_line_breaks) for name, rows in splits.items()
+    }
 
 # %% [markdown]
 # Read a few before you model them. Could you tell 2 stars from 3 every time? No model will either.
@@ -156,7 +181,7 @@ if settings.data == YELP:  # it spells a line break as a backslash and an n, whi
 # %%
 labels = {name: np.array(split["label"][:]) for name, split in splits.items()}
 classes, first_rows, counts = np.unique(labels["train"], return_index=True, return_counts=True)
-examples = {"training rows": counts, "example": splits["train"][first_rows]["text"]}
+examples = {"training rows": counts, **splits["train"].select_columns(text_fields)[first_rows]}
 plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classes]).head(20))
 
 # %% [markdown]
@@ -169,11 +194,15 @@ plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classe
 
 
 # %%
+def texts_of(name: str) -> Iterator[str]:
+    return map(" ".join, zip(*(splits[name][field] for field in text_fields), strict=True))
+
+
 def predict_with_tfidf() -> dict[str, np.ndarray]:
     say(f"Fitting TF-IDF on {len(labels['train']):,} texts.")
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S", max_features=200_000)
-    features = {"train": words.fit_transform(splits["train"]["text"])}
-    features |= {name: words.transform(splits[name]["text"]) for name in ("validation", "test")}
+    features = {"train": words.fit_transform(texts_of("train"))}
+    features |= {name: words.transform(texts_of(name)) for name in ("validation", "test")}
     candidates = [LinearSVC(C=c, class_weight="balanced", random_state=0) for c in (0.1, 0.3, 1, 3)]
     fits = [candidate.fit(features["train"], labels["train"]) for candidate in candidates]
     best = max(fits, key=lambda fit: fit.score(features["validation"], labels["validation"]))
@@ -198,6 +227,9 @@ print(tokenizer.convert_ids_to_tokens(tokenizer("The gnocchi were unforgettable.
 # Long texts cost the most to train on, so training cuts them to `max_length`. Reviewers tend to open with a
 # verdict and close with one, so we keep both ends and drop the middle. Validation and test
 # texts are read as the saved model will read them in use: from the start, as far as its positions go.
+#
+# A pair of texts, such as a claim and its evidence, goes in as one sequence. `token_type_ids` tells BERT which
+# text each token is from, and a cut shortens the longer of the two.
 
 
 # %%
@@ -206,20 +238,28 @@ def keep_both_ends(ids: list[int], limit: int) -> list[int]:
     return ids if len(ids) <= limit else ids[:opening] + ids[opening - limit :]
 
 
-def tokenize(texts: list[str], cut_to: int | None) -> dict[str, list[Any]]:
-    whole = tokenizer(texts, truncation=cut_to is None, verbose=False)["input_ids"]
-    kept = [keep_both_ends(ids, cut_to) for ids in whole] if cut_to else whole
-    return {"input_ids": kept, "length": list(map(len, kept)), "uncut_length": list(map(len, whole))}
+def tokenize(rows: Batch, cut_to: int | None, keep_ending: bool) -> Batch:
+    texts, is_pair = [rows[field] for field in text_fields], len(text_fields) == 2
+    whole = tokenizer(*texts, verbose=False)["input_ids"]
+    if cut_to and keep_ending and not is_pair:
+        kept = {"input_ids": [keep_both_ends(ids, cut_to) for ids in whole]}
+    else:
+        cut = tokenizer(*texts, truncation=True, max_length=cut_to)
+        kept = {name: cut[name] for name in ["input_ids", "token_type_ids"][: 1 + is_pair] if name in cut}
+    sizes = {"length": list(map(len, kept["input_ids"])), "uncut_length": list(map(len, whole))}
+    return {**kept, **sizes, "label": rows["label"]}
 
 
 limit = min(settings.max_length, tokenizer.model_max_length)
 tokens = {
     name: once_per_machine(
-        split.map, tokenize, input_columns="text", batched=True, remove_columns="text",
-        fn_kwargs={"cut_to": limit if name == "train" else None},
+        map_rows, f"tokenizing {name}", rows, tokenize,
+        cut_to=limit if name == "train" else None, keep_ending=settings.keep_ending,
     )
-    for name, split in splits.items()
+    for name, rows in splits.items()
 }  # fmt: skip
+lengths, uncut_lengths = (np.array(tokens["train"][column][:]) for column in ("length", "uncut_length"))
+say(f"{np.mean(uncut_lengths > limit):.1%} of the training texts are cut to max_length, {limit} tokens.")
 
 # %% [markdown]
 # ## What padding would cost
@@ -228,7 +268,6 @@ tokens = {
 # arithmetic on a padding token as on a word. The recipe that most people copy pads everything to 512.
 
 # %%
-lengths = np.array(tokens["train"]["length"][:])
 in_batches = np.array_split(
     np.random.default_rng(0).permutation(lengths), math.ceil(len(lengths) / settings.batch_size)
 )
@@ -237,7 +276,7 @@ computed = {
     "pad to the batch's longest": sum(batch.max() * len(batch) for batch in in_batches),
     "pack end to end": lengths.sum(),
 }
-plots.lengths_and_padding(tokens["train"]["uncut_length"][:], limit, computed, real=lengths.sum())
+plots.lengths_and_padding(uncut_lengths, limit, computed, real=lengths.sum())
 
 # %% [markdown]
 # ## Batches without padding
@@ -260,8 +299,8 @@ say(f"{config.model_type} takes the {'padding-free' if packed else 'length-group
 
 # %%
 def collate(rows: list[Row]) -> Batch:
-    ids = [row["input_ids"] for row in rows]
-    inputs = pack(ids) if packed else tokenizer.pad({"input_ids": ids}, return_tensors="pt", verbose=False)
+    ids: Batch = {name: [row[name] for row in rows] for name in ("input_ids", "token_type_ids") if name in rows[0]}
+    inputs = pack(*ids.values()) if packed else tokenizer.pad(ids, return_tensors="pt", verbose=False)
     return {**inputs, "labels": torch.tensor([row["label"] for row in rows])}
 
 
@@ -309,13 +348,20 @@ if packed:
 #
 # The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
-
+#
+# Where one class has most of the rows, always answering with it is a cheap way to a low loss. `class_weights`
+# makes a text count for more, the rarer its class. That finds more of the rare class, and costs some accuracy.
 
 # %%
+rarity = np.ones(len(label_names), np.float32)
+rarity[classes] = counts.mean() / counts  # 1 on average over the rows
+
+
 def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     inputs = {name: value for name, value in batch.items() if name != "labels"}
     logits = classifier(**inputs).logits
-    return torch.nn.functional.cross_entropy(logits, batch["labels"], reduction="sum")
+    weights = torch.tensor(rarity, device=logits.device) if settings.class_weights else None
+    return torch.nn.functional.cross_entropy(logits.float(), batch["labels"], weights, reduction="sum")
 
 
 # %% [markdown]
@@ -348,8 +394,11 @@ say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per
 
 # %%
 def validate(classifier: PreTrainedModel) -> dict[str, float]:
-    logits = predict_logits(classifier, tokens["validation"], collate, settings.batch_size)
-    return {"accuracy": np.mean(logits.argmax(1) == labels["validation"])}
+    truth = labels["validation"]
+    predicted = predict_logits(classifier, tokens["validation"], collate, settings.batch_size).argmax(1)
+    if settings.class_weights:  # plain accuracy would pick the epoch that neglects the rare classes most
+        return {"balanced_accuracy": recall_score(truth, predicted, labels=np.unique(truth), average="macro")}
+    return {"accuracy": np.mean(predicted == truth)}
 
 
 classifier = train(
@@ -406,7 +455,7 @@ answers = pd.DataFrame(
         "label": np.take(label_names, truth),
         "predicted": np.take(label_names, predicted),
         "confidence": torch.tensor(logits).softmax(1).amax(1).tolist(),
-        "text": splits["test"]["text"][:],
+        **splits["test"].select_columns(text_fields)[:],
     }
 )
 plots.table(answers[truth != predicted].nlargest(5, "confidence"))
@@ -424,6 +473,8 @@ run.finish(
     baseline=scores["TF-IDF"],
     other_baselines={"majority_class": scores["majority class"]},
     predictions={"test": answers.to_dict("records")},
+    text_columns=reviews.text_columns,
+    data_report=reviews.report | {"truncated": int(np.sum(uncut_lengths > limit))},
 )
 
 # %%
@@ -434,14 +485,23 @@ new_reviews = [
 if run.is_main:  # with several workers, only the first has written the model
     rate = pipeline("text-classification", model=run.model_dir, device="cpu")
     plots.table(pd.DataFrame(rate(new_reviews, truncation=True)).assign(text=new_reviews))
+    if settings.predict:
+        plots.table(predict_texts(run.output_dir, settings.predict))
 
 # %% [markdown]
 # ## Make it yours
 #
-# **Your own data.** Any table with a text column and a label column will do, with any number of classes:
+# **Your own data.** Any table with a text column and a label column will do, with any number of classes. If the
+# notebook cannot tell which columns those are, it lists them and asks.
 #
 # ```
-# trainbook run bert_yelp -p data tickets.csv -p text_column message -p label_column team
+# trainbook run bert_yelp -p data tickets.xlsx -p output_dir runs/tickets
+# ```
+#
+# **New texts.** `predict` labels a file, after the training or at any time later, in `predictions.csv`:
+#
+# ```
+# trainbook run bert_yelp -p output_dir runs/tickets -p predict inbox.csv
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:
@@ -453,5 +513,5 @@ if run.is_main:  # with several workers, only the first has written the model
 # **Things to try.** Judge each by validation accuracy, and leave the test score for the winner.
 #
 # 1. Set `head_learning_rate` to the value of `learning_rate`. How much later does the loss leave 1.61?
-# 2. Make `keep_both_ends` keep the opening alone, on the `laptop` preset. What was the ending worth?
+# 2. Set `keep_ending` to `False`, on the `laptop` preset. What was the ending worth?
 # 3. Add `label_smoothing=0.1` to the loss, and look at the confidence of the worst mistakes.

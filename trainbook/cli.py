@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import pkgutil
 import re
 import shlex
 import sys
@@ -9,21 +10,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import trainbook
 from trainbook import gallery
-from trainbook.errors import TrainbookError, first_line
+from trainbook.errors import TrainbookError
 from trainbook.files import read_json
 from trainbook.launchers import local
 from trainbook.parameters import refuse_unknown
 from trainbook.run_folder import RunFolder
+from trainbook.structures import parse_yaml, read_yaml
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Names and paths stay text even when they look like numbers, as a sweep's folder 1e-4 does.
-_TEXT_PARAMETERS = re.compile(r"\w*data|data_config|model|output_dir|\w+_column")
+_TEXT_PARAMETERS = re.compile(r"\w*data|data_config|model|output_dir|predict|\w+_column")
+# By name, since they bring in torch.
+_PREDICTS = {
+    "bert_yelp": "trainbook.predicting.texts:predict_texts",
+    "fine_tune_photos": "trainbook.predicting.images:predict_images",
+}
+_SYNTAX_FIX = "Write it as YAML or JSON."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,6 +92,8 @@ def _run(arguments: argparse.Namespace, argv: list[str]) -> int:
     output_dir = (declared | parameters).get("output_dir")
     if not isinstance(output_dir, str | int | float | None) or output_dir == "":
         raise TrainbookError(f"Parameter output_dir cannot be {output_dir!r}: it should be a folder's path.")
+    if parameters.keys() == {"output_dir", "predict"} and _predict_without_notebook(path.stem, **parameters):
+        return 0
     folder = None
     if layout.is_first_node:
         folder = RunFolder.create(path.stem) if output_dir is None else RunFolder(str(output_dir))
@@ -109,6 +117,24 @@ def _run(arguments: argparse.Namespace, argv: list[str]) -> int:
     return outcome.exit_code
 
 
+def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any) -> bool:
+    """A saved `transformers` classifier needs neither its notebook nor its data. False for any other run."""
+    folder = RunFolder(str(output_dir))
+    if predict is None or notebook not in _PREDICTS:
+        return False
+    if not folder.finished_settings():
+        raise TrainbookError(
+            f"output_dir {folder.path} holds no finished run to predict with. Check the path. To train first, "
+            "also give data or preset."
+        )
+    if (held := read_json(folder.results).get("notebook")) != notebook:
+        raise TrainbookError(
+            f"{folder.path} holds a run of {held}. Run that notebook, or choose another output_dir."
+        )
+    pkgutil.resolve_name(_PREDICTS[notebook])(folder.path, str(predict))
+    return True
+
+
 def headline(results: dict[str, Any]) -> str:
     metrics = results["metrics"]
     name = next(iter(metrics))
@@ -128,30 +154,14 @@ def parse_value(key: str, text: str) -> Any:
         return int(text)
     if _DECIMAL.fullmatch(text):
         return float(text)
-    return _parse_structure(text, f"-p {key}") if text.startswith(("{", "[")) else text
+    return parse_yaml(text, f"-p {key}", _SYNTAX_FIX) if text.startswith(("{", "[")) else text
 
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise TrainbookError(f"Cannot read the parameter file {path}: {error.strerror}. Check the path.") from None
-    parameters = _parse_structure(content, str(path))
+    parameters = read_yaml(path, _SYNTAX_FIX)
     if not isinstance(parameters, dict | None):
         raise TrainbookError(f"{path} should map parameter names to values, as in `batch_size: 32`.")
-    return parameters or {}
-
-
-def _parse_structure(content: str | bytes, origin: str) -> Any:
     try:
-        return json.loads(content)  # first, because YAML refuses JSON's tabs and reads its 1e-4 as text
-    except ValueError:
-        pass
-    try:
-        # Through JSON, so that what YAML takes for a date is text again.
-        return json.loads(json.dumps(yaml.safe_load(content), default=str))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{origin}, line {mark.line + 1}" if mark else origin
-        problem = getattr(error, "problem", None) or first_line(error)
-        raise TrainbookError(f"{where}: {problem}. Write it as YAML or JSON.") from None
+        return json.loads(json.dumps(parameters or {}))
+    except TypeError as error:  # a set, or bytes
+        raise TrainbookError(f"{path}: {error}. Use text, numbers, lists and mappings.") from None

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import xxhash
 
@@ -12,13 +14,22 @@ import xxhash
 FORMAT_VERSION = 1
 
 
-def write_whole(path: Path, text: str) -> None:
+@contextmanager
+def writing_whole(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
     draft = path.with_name(f".{path.name}.partial")
-    with draft.open("w", encoding="utf-8") as file:
+    try:
+        with draft.open("w", encoding=encoding, newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with writing_whole(path) as file:
         file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -59,4 +59,8 @@ def _public_name(source: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"([\\`*\[\]|$])", r"\\\1", html.escape(text, quote=False))
+    return re.sub(r"([\\`*\[\]|$~]|\b_+|_+\b)", _escaped, html.escape(" ".join(text.split()), quote=False))
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "".join("\\" + character for character in match[0])

@@ -1,6 +1,7 @@
 """Figures and tables in one style. Each function shows its result and returns nothing."""
 
 import io
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -37,6 +38,7 @@ def figure(
     description: str, panels: int = 1, size: tuple[float, float] = (9, 3), rows: int = 1, kind: str = "png"
 ) -> Iterator[list[Axes]]:
     """`rows` of `panels` each. A `kind` of jpeg keeps a figure of photos small."""
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the tables show such labels
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         canvas = Figure(figsize=size, dpi=100, layout="constrained")
         yield list(canvas.subplots(rows, panels, squeeze=False).flat)

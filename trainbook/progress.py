@@ -51,8 +51,8 @@ def format_duration(seconds: float) -> str:
 class Progress:
     """The bar is plain HTML that replaces itself, so a saved notebook holds its last state alone."""
 
-    def __init__(self, title: str, total: int, done: int = 0, keep: bool = True) -> None:
-        self.title, self.total, self.keep = title, total, keep
+    def __init__(self, title: str, total: int, done: int = 0, keep: bool = True, in_percent: bool = False) -> None:
+        self.title, self.total, self.keep, self.in_percent = title, total, keep, in_percent
         self._first = done
         self._started = self._last_bar = self._last_line = time.monotonic()
         self._bar = display({}, raw=True, display_id=True) if workers.is_main() and in_notebook() else None
@@ -64,7 +64,8 @@ class Progress:
         elapsed = now - self._started
         left = elapsed / max(done - self._first, 1) * (self.total - done)
         timing = f"took {format_duration(elapsed)}" if finished else f"ETA {format_duration(left)}"
-        text = ", ".join(filter(None, [f"{self.title} {done:,}/{self.total:,}", note, timing]))
+        amount = f"{done / self.total:.0%}" if self.in_percent else f"{done:,}/{self.total:,}"
+        text = ", ".join(filter(None, [f"{self.title} {amount}", note, timing]))
         if self._bar and (finished or now - self._last_bar >= BAR_SECONDS):
             self._last_bar = now
             markup = f'<progress value="{done}" max="{self.total}"></progress> {html.escape(text)}'

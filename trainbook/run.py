@@ -61,6 +61,10 @@ class Run:
             say(f"This uses one of {gpus} GPUs. For all of them: trainbook run {notebook} --workers {gpus}")
 
     @property
+    def output_dir(self) -> str:
+        return str(self.folder.path)
+
+    @property
     def model_dir(self) -> str:
         return str(self.folder.model)
 

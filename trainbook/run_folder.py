@@ -26,6 +26,7 @@ class RunFolder:
         self.record = self.path / "run.json"
         self.results = self.path / "results.json"
         self.predictions = self.path / "predictions.json"
+        self.predictions_csv = self.path / "predictions.csv"
         self.log = self.path / "log.jsonl"
         self.model = self.path / "model"
         self.report = self.path / "report.ipynb"
@@ -89,6 +90,13 @@ class RunFolder:
 
     def recorded(self) -> dict[str, Any]:
         return read_json(self.record)
+
+    def finished_settings(self) -> dict[str, Any]:
+        """Empty unless it holds a finished run."""
+        try:
+            return dict(read_json(self.results)["settings"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
 
     def remember(self, **entries: Any) -> None:
         write_json(self.record, self.recorded() | entries)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -20,6 +19,8 @@ from pydantic import (
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.parameters import assignments, refuse_unknown
+from trainbook.run_folder import RunFolder
+from trainbook.structures import parse_yaml
 
 Preset = Literal["sample", "laptop", "full"]
 PRESET_NAMES: tuple[str, ...] = get_args(Preset)
@@ -28,8 +29,8 @@ PRESET_NAMES: tuple[str, ...] = get_args(Preset)
 def parse_text(value: Any) -> Any:
     """`papermill -p` hands over a list or a dict as text."""
     try:
-        return yaml.safe_load(value) if isinstance(value, str) else value
-    except yaml.YAMLError:
+        return parse_yaml(value, "", "") if isinstance(value, str) else value
+    except TrainbookError:
         return value
 
 
@@ -42,7 +43,15 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     # These may differ when a run resumes. The data is compared by content, and training_args key by key.
-    FREE_ON_RESUME: ClassVar[set[str]] = {"output_dir", "save_steps", "extra_metrics", "data", "training_args"}
+    FREE_ON_RESUME: ClassVar[set[str]] = {
+        "output_dir",
+        "save_steps",
+        "extra_metrics",
+        "data",
+        "data_config",
+        "predict",
+        "training_args",
+    }
 
     preset: Preset
     data: Annotated[str, Field(min_length=1)]
@@ -72,10 +81,13 @@ class Settings(BaseModel):
         """Read each field from `variables`, the notebook's `globals()`.
 
         A parameter left at `None` takes its value from `presets`, which maps a name to its values under
-        `sample`, `laptop` and `full`.
+        `sample`, `laptop` and `full`. With `predict` and a finished run's `output_dir`, it takes that run's.
         """
         _refuse_unknown_injected(variables.get("In", []))
         given = {name: variables[name] for name in cls.model_fields if variables.get(name) is not None}
+        if "predict" in given and "output_dir" in given:
+            earlier = RunFolder(str(given["output_dir"])).finished_settings()
+            given = {name: value for name, value in earlier.items() if value is not None} | given
         preset = given.setdefault("preset", "laptop" if "data" in given else "sample")
         if preset not in PRESET_NAMES:
             raise unknown_name("preset", str(preset), PRESET_NAMES)

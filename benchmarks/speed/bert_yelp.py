@@ -16,7 +16,7 @@ from benchmarks.notebook_cells import Notebook, run_until_training
 from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, trainbook_rows_a_second
 from benchmarks.untrained_models import encoder_config, save_encoder
 from trainbook.pretrained import load_model
-from trainbook.readers.sources import read_source
+from trainbook.readers import read_labelled_texts
 
 # The presets' models: vocabulary, width, layers and heads.
 SHAPES = {"laptop": (30522, 384, 12, 12), "full": (28996, 768, 12, 12)}
@@ -36,7 +36,8 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     parameters["training_args"] = arguments.training_args
     if arguments.offline:
         config = encoder_config("bert", *SHAPES[arguments.preset])
-        parameters["model"] = save_encoder(scratch / "model", config, read_source(data)["train"]["text"][:10_000])
+        texts = read_labelled_texts(data, seed=0, max_train_examples=10_000).splits["train"]["text"][:]
+        parameters["model"] = save_encoder(scratch / "model", config, texts)
     notebook = run_until_training("bert_yelp", parameters | {"output_dir": scratch / "run"})
     run, batch_size = notebook["run"], notebook["settings"].batch_size
     print(f"{data}, {notebook['lengths'].mean():.0f} tokens a row, {run.precision}; examples a second:")

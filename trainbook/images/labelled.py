@@ -12,11 +12,12 @@ from PIL import Image
 
 from trainbook.errors import TrainbookError
 from trainbook.images.decoding import decode
-from trainbook.images.folders import LAYOUT
 from trainbook.images.sources import Source, open_source
 from trainbook.images.store import PixelStore, ToPixels, store_pixels
+from trainbook.limits import MOST_CLASSES
 from trainbook.progress import say
-from trainbook.readers.sources import SPLITS
+from trainbook.readers.class_folders import LAYOUT
+from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import complete_splits, subset
 
 # More than for texts, since a few hundred photos is a usual size.
@@ -74,6 +75,7 @@ def read_labelled_images(
     to_pixels: ToPixels,
     *,
     seed: int,
+    config: str | None = None,
     label_column: str | None = None,
     max_eval_examples: int | str = "all",
     max_unreadable_share: float = 0.05,
@@ -82,7 +84,7 @@ def read_labelled_images(
 
     `to_pixels` brings an RGB image to the model's size. A large one reaches it already reduced.
     """
-    source = open_source(data, label_column)
+    source = open_source(data, label_column, config)
     listed = source.catalogue.dropna(subset="label")
     _check_classes(data, listed)  # first, since decoding may take minutes
     if unlabelled := source.catalogue["name"].drop(listed.index).tolist():
@@ -132,6 +134,10 @@ def _check_classes(data: str, table: pd.DataFrame) -> None:
     if len(trained) < 2:
         found = f"one class, {trained[0]!r}," if trained else "no class"
         raise TrainbookError(f"data {data} has {found} to train on, and a classifier needs two or more. {LAYOUT}")
+    if len(trained) > MOST_CLASSES:
+        raise TrainbookError(
+            f"data {data} has {len(trained):,} classes, and the limit is {MOST_CLASSES:,}. {LAYOUT}"
+        )
     if len(unknown := table[~table["label"].isin(trained)]):
         split, label, name = unknown.iloc[0]
         raise TrainbookError(

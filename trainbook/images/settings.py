@@ -15,6 +15,8 @@ class ImageSettings(Settings):
 
     FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {"max_unreadable_share"}
 
+    data_config: str | None = None
+    predict: str | None = None
     label_column: str | None = None
     max_unreadable_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     auto_images: PositiveInt

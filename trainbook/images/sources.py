@@ -8,10 +8,16 @@ import pandas as pd
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.images.decoding import read_file
-from trainbook.images.folders import LAYOUT, FolderSource
 from trainbook.images.samples import SAMPLES
-from trainbook.readers.labelled_texts import LABEL_NAMES
-from trainbook.readers.sources import SPLITS, load_from_hub
+from trainbook.readers.class_folders import LAYOUT, ClassFolders, FileKind
+from trainbook.readers.column_names import LABEL_NAMES
+from trainbook.readers.hub import is_data_set, load_splits, refuse_config
+from trainbook.readers.split_names import SPLITS
+
+_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif"
+# These count as images too, so that each is listed as unreadable and none goes missing unnoticed.
+_UNSUPPORTED = ".heic .heif .jxl .jp2 .svg .psd .dng .cr2 .cr3 .nef .arw .orf .raf .rw2 .dcm .ppm .pgm"
+IMAGES = FileKind("images", {"", *_READABLE.split(), *_UNSUPPORTED.split()})
 
 
 class Source(Protocol):
@@ -23,20 +29,26 @@ class Source(Protocol):
     def read(self, row: int) -> bytes: ...
 
 
-def open_source(data: str, label_column: str | None) -> Source:
+def open_source(data: str, label_column: str | None, config: str | None = None) -> Source:
+    if is_data_set(data):
+        return DatasetSource(data, load_splits(data, config), label_column)
+    refuse_config(data, config)
     path = Path(data).expanduser()
     if data.startswith("sample:"):
         name = data.removeprefix("sample:")
         if name not in SAMPLES:
             raise unknown_name("sample of images", name, SAMPLES)
         return DatasetSource(data, SAMPLES[name](), label_column)
-    if not path.exists():
-        return DatasetSource(data, load_from_hub(data), label_column)
     if not path.is_dir():
         raise TrainbookError(f"data {data} is a file: if it is an archive, unpack it. {LAYOUT}")
     if label_column is not None:
         raise TrainbookError(f"label_column is for a Hub data set. In {data}, the folders' names are the labels.")
-    return FolderSource(path)
+    return FolderSource(path, IMAGES)
+
+
+class FolderSource(ClassFolders):
+    def read(self, row: int) -> bytes:
+        return read_file(self.files[row])
 
 
 class DatasetSource:

@@ -26,6 +26,7 @@ from trainbook.packing.attention import Form, Segments, attend_batched, attend_p
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.filler import add_filler, drop_filler, needs_filler
 
+Sequences = Sequence[Sequence[int] | NDArray[np.integer]]
 _FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
 _ATTENTION_NAME = "trainbook_packed"
 _LENGTH_STEP = 128
@@ -41,12 +42,14 @@ def can_pack(config: PreTrainedConfig) -> bool:
     return config.model_type in _FAMILIES and not getattr(config, "is_decoder", False)
 
 
-def pack(sequences: Sequence[Sequence[int] | NDArray[np.integer]]) -> dict[str, Any]:
-    """Lay token ids end to end, as the inputs of a model that went through `accept_packed`."""
-    return {
-        "input_ids": torch.from_numpy(np.concatenate(sequences, dtype=np.int64))[None],
-        "lengths": [len(sequence) for sequence in sequences],
-    }
+def pack(sequences: Sequences, token_types: Sequences | None = None) -> dict[str, Any]:
+    """Lay token ids end to end, as the inputs of a model that went through `accept_packed`.
+
+    `token_types` tells a BERT which text of a pair each token is from.
+    """
+    rows = {"input_ids": sequences} | ({} if token_types is None else {"token_type_ids": token_types})
+    inputs = {name: torch.from_numpy(np.concatenate(parts, dtype=np.int64))[None] for name, parts in rows.items()}
+    return inputs | {"lengths": [len(sequence) for sequence in sequences]}
 
 
 def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:

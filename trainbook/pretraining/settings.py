@@ -69,11 +69,7 @@ class Phase(BaseModel):
 class PretrainingSettings(Settings):
     """`auto_steps` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
 
-    FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {
-        "validation_data",
-        "data_config",
-        "text_column",
-    }
+    FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {"validation_data", "text_column"}
 
     data: _Texts  # type: ignore[assignment]
     model: _Name | None = None  # type: ignore[assignment]

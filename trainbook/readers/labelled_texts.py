@@ -3,33 +3,43 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import datasets
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xxhash
 
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
+from trainbook.files import read_json, write_json
 from trainbook.progress import say
-from trainbook.readers.sources import SPLITS, read_source
+from trainbook.readers.columns import TextColumns, choose_columns, given_names, holds_prose
+from trainbook.readers.data_report import DataReport
+from trainbook.readers.labelled_rows import LabelledRows
+from trainbook.readers.labels import NO_LABEL, class_of, name_classes, non_classes
+from trainbook.readers.sources import open_source
+from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import complete_splits, subset
+from trainbook.readers.tables import Table
 
-TEXT_NAMES = ("text", "review", "sentence", "content", "comment", "body")
-LABEL_NAMES = ("label", "labels", "stars", "rating", "class", "category", "sentiment", "target")
 HELD_OUT_SHARE = 0.1
+_SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
 class LabelledTexts:
     """`splits` has train, validation and test, each with `text` and a `label` that indexes `label_names`.
 
-    `rows` counts each split, the `unused` rows past a limit, and the `skipped` ones without a text or label.
+    With two `text_columns` the second is `text_pair`. `rows` counts each split, the `unused` rows past a limit,
+    and the `skipped` ones. `report` counts why those were skipped, and the copies among the others.
     """
 
     splits: datasets.DatasetDict
     label_names: list[str]
+    text_columns: list[str]
     rows: dict[str, int]
+    report: dict[str, int]
     unused_training_rows: int
     fingerprint: str
 
@@ -38,124 +48,157 @@ def read_labelled_texts(
     data: str,
     *,
     seed: int,
-    text_column: str | None = None,
+    config: str | None = None,
+    text_column: TextColumns = None,
     label_column: str | None = None,
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
 ) -> LabelledTexts:
-    """Read a Hub id, a file or a folder of split files. Splits that it lacks are cut from `train`."""
-    tables = read_source(data)
-    rows_read = sum(map(len, tables.values()))
-    columns = _choose_columns(data, tables["train"], text_column, label_column)
-    usable = {name: _usable_rows(data, name, tables[name], *columns) for name in SPLITS if name in tables}
-    skipped = sum(len(tables[name]) - len(table) for name, table in usable.items())
-    label_names = _label_names(data, usable, tables["train"][columns[1]])
-    splits = complete_splits(data, usable, "text", HELD_OUT_SHARE, max_eval_examples, seed)
+    """Read a Hub id, a file or a folder. Splits that it lacks are cut from `train`.
+
+    The rows stay on disk, where a machine's workers share them and a second run finds them.
+    """
+    source = open_source(data, config, [*given_names(text_column), *filter(None, [label_column])])
+    limits = dict(zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True))
+    folder = cached_folder(
+        "labelled-2",
+        [data, source.version, text_column, label_column, seed, limits],
+        lambda draft: _prepare(data, source.tables(), text_column, label_column, seed, limits, draft),
+    )
+    summary = read_json(folder / _SUMMARY)
+    say("\n".join(summary["lines"]))
+    splits = {name: datasets.Dataset.from_file(str(folder / f"{name}.arrow")) for name in SPLITS}
+    return LabelledTexts(datasets.DatasetDict(splits), **summary["fields"])
+
+
+def _prepare(
+    data: str,
+    tables: dict[str, list[Table]],
+    text_column: TextColumns,
+    label_column: str | None,
+    seed: int,
+    limits: dict[str, int | str],
+    folder: Path,
+) -> None:
+    if not tables.get("train") or not tables["train"][0].opening:
+        raise TrainbookError(f"The train split of {data} has no rows. It needs a row for each example.")
+    first = tables["train"][0]
+    texts, label = choose_columns(first, text_column, label_column)
+    rows = LabelledRows(folder / "read.arrow", texts, label)
+    rows.read(tables)
+    report = DataReport(rows.where)
+    report.count("no_text", "Rows skipped for having no text", rows.without_text, rows.first_without_text)
+    table, names = _find_classes(data, rows, first.class_names.get(label), report)
+    report.describe_rows(table)
+
+    given = {name: table[table["split"] == name] for name in SPLITS}
+    splits = complete_splits(data, given, "text", HELD_OUT_SHARE, limits["test"], seed, report.lines.append)
     training_rows = len(splits["train"])
-    for name, limit in zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True):
-        chosen = subset(splits[name], limit, seed) if isinstance(limit, int) else splits[name]
-        splits[name] = chosen.assign(label=pd.Index(label_names).get_indexer(chosen["label"]))
+    splits |= {name: subset(splits[name], limit, seed) for name, limit in limits.items() if isinstance(limit, int)}
     if splits["train"]["label"].nunique() < 2:
-        raise TrainbookError(f"max_train_examples of {max_train_examples} leaves one class. Raise it.")
+        raise TrainbookError(f"max_train_examples of {limits['train']} leaves one class. Raise it.")
+    report.describe_classes(splits, names)
     counts = {name: len(splits[name]) for name in SPLITS}
-    counts |= {"unused": rows_read - skipped - sum(counts.values()), "skipped": skipped}
-    say(f"Read {rows_read:,} rows: texts from {columns[0]!r}, {len(label_names)} classes from {columns[1]!r}.")
-    say("Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
-    if skipped:
-        say("The skipped rows have no text or no label.")
+    counts["unused"] = len(table) - sum(counts.values())
+    counts["skipped"] = report.counts["no_text"] + report.counts["no_label"]
+
+    fields = {
+        "label_names": list(names.values()),
+        "text_columns": texts,
+        "rows": counts,
+        "report": report.counts,
+        "unused_training_rows": training_rows - counts["train"],
+        "fingerprint": _write_splits(rows, splits, names, folder),
+    }
+    notes = [note for shards in tables.values() for each in shards for note in each.notes] + rows.notes
+    opening = _describe_choice(first, texts, label, len(names), counts, was_guessed=text_column is None)
+    write_json(folder / _SUMMARY, {"fields": fields, "lines": notes + opening + report.lines})
+    (folder / "read.arrow").unlink()
+
+
+def _describe_choice(
+    table: Table, texts: list[str], label: str, classes: int, counts: dict[str, int], was_guessed: bool
+) -> list[str]:
+    chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
+    lines = [
+        f"Read {sum(counts.values()):,} rows: {chosen}, {classes} classes from {label!r}.",
+        "Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".",
+    ]
+    others = [column for column in table.columns if column not in (*texts, label) and holds_prose(table, column)]
+    if was_guessed and others and len(texts) == 1:
+        lines.append(
+            f"{others[0]!r} is text too. To read both as a pair, set text_column to {[others[0], *texts]}."
+        )
     if counts["unused"]:
-        say("To use the unused rows, set max_train_examples and max_eval_examples to all.")
-    fingerprint = _fingerprint(splits, label_names)
-    stored = _memory_mapped(splits, fingerprint)
-    return LabelledTexts(stored, label_names, counts, training_rows - counts["train"], fingerprint)
+        lines.append("To use the unused rows, set max_train_examples and max_eval_examples to all.")
+    return lines
 
 
-def _choose_columns(data: str, table: pd.DataFrame, text: str | None, label: str | None) -> tuple[str, str]:
-    columns = [str(column) for column in table.columns]
-    listed = f"Its columns are: {', '.join(map(repr, columns))}."
-
-    def choose(parameter: str, given: str | None, usual: tuple[str, ...], taken: str | None) -> str:
-        if given is not None and given not in columns:
-            raise TrainbookError(f"{data} has no column {given!r}. {listed} Set {parameter} to one of them.")
-        others = [column for column in columns if column != taken]
-        found = [column for column in others if column.strip().lower() in usual]
-        candidates = [given] if given is not None else found or (others if taken else [])
-        if len(candidates) != 1:
-            raise TrainbookError(f"Cannot tell which column of {data} to use. {listed} Set {parameter}.")
-        return candidates[0]
-
-    if label is None:
-        text = choose("text_column", text, TEXT_NAMES, None)
-    label = choose("label_column", label, LABEL_NAMES, text)
-    text = choose("text_column", text, TEXT_NAMES, label)
-    if text == label or columns.count(text) + columns.count(label) > 2:
-        raise TrainbookError(f"The text and the label need a column each in {data}, named apart. {listed}")
-    return text, label
-
-
-def _usable_rows(data: str, split: str, table: pd.DataFrame, text: str, label: str) -> pd.DataFrame:
-    for column in (text, label):
-        if column not in table.columns:
-            raise TrainbookError(f"The {split} split of {data} has no column {column!r}. Name it as train does.")
-        is_plain = table[column].map(pd.api.types.is_scalar).to_numpy(dtype=bool, na_value=True)
-        if not is_plain.all():
-            raise TrainbookError(
-                f"{data}, {split} row {is_plain.argmin() + 1}: {column!r} holds a list or an object. "
-                "Each row needs one text and one label."
-            )
-    # A categorical's names come from the data set's own metadata, and stay as they are.
-    has_names = isinstance(table[label].dtype, pd.CategoricalDtype)
-    labels = table[label].astype(object).map(str if has_names else _label_text, na_action="ignore")
-    rows = pd.DataFrame({"text": table[text].astype("string"), "label": labels.astype("string")}).fillna("")
-    return rows[(rows["text"].str.strip() != "") & (rows["label"] != "")]
-
-
-def _label_text(value: Any) -> str:
-    """A column with gaps is often saved as floats, so 5.0 is the class 5."""
-    text = str(value).strip()
-    whole, point, decimals = text.partition(".")
-    return whole if point and whole.lstrip("-").isdigit() and not decimals.strip("0") else text
-
-
-def _label_names(data: str, splits: dict[str, pd.DataFrame], column: pd.Series) -> list[str]:
-    present, rows = set(splits["train"]["label"]), len(splits["train"])
-    if len(present) < 2:
-        raise TrainbookError(
-            f"Column {column.name!r} of {data} has {'one class' if present else 'no class'} among its "
-            "training rows with a text. A classifier needs two or more: check label_column."
+def _find_classes(
+    data: str, rows: LabelledRows, declared: list[str] | None, report: DataReport
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The rows that have a class, with its key as `label`, and the classes' names by key, in order."""
+    table = rows.index()
+    if not (table["split"] == "train").any():
+        named = " or ".join(map(repr, rows.text_columns))
+        raise TrainbookError(f"Column {named} of {data} is empty in every training row. Check text_column.")
+    spellings = table["spelling"].value_counts().to_dict()
+    # Names that the data set itself declares stay as they are.
+    table["label"] = table["spelling"].map({each: each if declared else class_of(each) for each in spellings})
+    trained = set(table["label"][table["split"] == "train"])
+    gaps = {""} if declared else non_classes(trained)
+    is_secret = (table["label"] == NO_LABEL).groupby(table["split"]).transform("all") & (not declared)
+    is_gap = table["label"].isin(gaps) | (is_secret & (table["split"] != "train"))
+    report.count_rows("no_label", "Rows skipped for having no label", table.index[is_gap])
+    if meaningless := sorted(set(table["spelling"][is_gap & (table["split"] == "train")]) - {""}):
+        report.lines.append(
+            f"Taken to mean no label: {', '.join(map(repr, meaningless))}. If it is a class, rename it."
         )
-    if len(present) > max(20, rows / 2):
+    table, trained = table[~is_gap], trained - gaps
+    _check_classes(data, rows, table, trained)
+    if declared:
+        return table, {name: name for name in declared if name in trained}
+    names, merges = name_classes(spellings, trained)
+    report.describe_merges(merges)
+    return table, names
+
+
+def _check_classes(data: str, rows: LabelledRows, table: pd.DataFrame, trained: set[str]) -> None:
+    count = int((table["split"] == "train").sum())
+    if len(trained) < 2:
+        found = f"one class, {table['spelling'].iloc[0]!r}," if trained else "no class"
         raise TrainbookError(
-            f"Column {column.name!r} of {data} has {len(present):,} different values in {rows:,} rows, so it "
-            "is not a class. Set label_column to the column that is."
+            f"Column {rows.label_column!r} of {data} has {found} among its training rows with a text. "
+            "A classifier needs two or more: check label_column."
         )
-    for split, table in splits.items():
-        if unseen := sorted(set(table["label"]) - present):
-            raise TrainbookError(
-                f"The {split} split of {data} has the label {unseen[0]!r}, which no training row has. "
-                "Add training rows for it, or remove those rows."
-            )
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return [name for name in map(str, column.cat.categories) if name in present]
-    try:
-        return sorted(sorted(present), key=float)
-    except ValueError:
-        return sorted(present)
+    if len(trained) > max(20, count / 2) or len(trained) == count > 5:
+        raise TrainbookError(
+            f"Column {rows.label_column!r} of {data} has {len(trained):,} different values in {count:,} rows, "
+            "so it is not a class. Set label_column to the column that is."
+        )
+    if len(unseen := table[~table["label"].isin(trained)]):
+        raise TrainbookError(
+            f"{rows.where(unseen.index[0])}: the {unseen['split'].iloc[0]} split has the label "
+            f"{unseen['spelling'].iloc[0]!r}, which no training row has. "
+            "Add training rows for it, or remove those rows."
+        )
 
 
-def _fingerprint(splits: dict[str, pd.DataFrame], label_names: list[str]) -> str:
-    digest = xxhash.xxh3_128(json.dumps(label_names).encode())
-    for name in SPLITS:
-        for text, label in zip(splits[name]["text"], splits[name]["label"], strict=True):
-            digest.update(f"{name} {label} {len(text)} {text}".encode())
+def _write_splits(rows: LabelledRows, splits: dict[str, pd.DataFrame], names: dict[str, str], folder: Path) -> str:
+    """A file for each split, with its rows in the order in which they were read. Returns their fingerprint."""
+    digest = xxhash.xxh3_128(json.dumps(list(names.values())).encode())
+    schema = rows.schema.append(pa.field("label", pa.int64()))
+    for split in SPLITS:
+        chosen = splits[split].index.to_numpy()
+        labels = pd.Index(list(names)).get_indexer(splits[split]["label"]).astype(np.int64)
+        with pa.OSFile(str(folder / f"{split}.arrow"), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+            start = 0
+            for batch in rows.batches():
+                part = slice(*chosen.searchsorted([start, start + len(batch)]))
+                kept = batch.take(chosen[part] - start).append_column("label", pa.array(labels[part]))
+                start += len(batch)
+                if len(kept):
+                    writer.write_batch(kept)
+                    for *texts, label in zip(*kept.to_pydict().values(), strict=True):
+                        digest.update("".join(f"{split} {label} {len(text)} {text}" for text in texts).encode())
     return digest.hexdigest()
-
-
-def _memory_mapped(splits: dict[str, pd.DataFrame], fingerprint: str) -> datasets.DatasetDict:
-    """On disk, a machine's workers share the rows, and `Dataset.map` caches what it makes of them."""
-
-    def store(folder: Path) -> None:
-        rows = {name: datasets.Dataset.from_pandas(splits[name], preserve_index=False) for name in SPLITS}
-        datasets.DatasetDict(rows).save_to_disk(folder)
-
-    return datasets.DatasetDict.load_from_disk(cached_folder("labelled-1", fingerprint, store))

@@ -1,48 +1,54 @@
-"""Where `data` points: a bundled sample, a file, a folder of split files, the mirror or the Hub."""
+"""Where `data` points, as tables by split: a bundled sample, a file, a folder, the mirror or the Hub."""
 
-import os
 import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import datasets
-import pandas as pd
-
-from trainbook.errors import TrainbookError, first_line, unknown_name
-from trainbook.readers.tables import SUFFIXES, from_arrow, read_table
+from trainbook.errors import TrainbookError, unknown_name
+from trainbook.files import checksum
+from trainbook.limits import LONGEST_ROW
+from trainbook.progress import say
+from trainbook.readers.class_folders import TEXTS, ClassFolders, entries
+from trainbook.readers.hub import is_data_set, load_splits, refuse_config, version_of
+from trainbook.readers.split_names import SPLITS, split_in
+from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
+from trainbook.readers.tables.table import Rows
+from trainbook.text_files import Watch, ending, read_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-SPLITS = ("train", "validation", "test")
-_SPLIT_ALIASES = {
-    "training": "train",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "testing": "test",
-}
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_FILE_ENDINGS = (*SUFFIXES, ".tsv", ".txt", ".json", ".gz", ".zip", ".xlsx", ".xls")
+_SHARD = re.compile(r"-\d+-of-\d+")
 
 
-def read_source(data: str) -> dict[str, pd.DataFrame]:
-    """The tables by split. A lone file is the `train` split, and a Hub set may have splits of other names."""
-    path = Path(data).expanduser()
-    if data.startswith("sample:"):
-        return _read_folder(sample_folder(data))
-    if path.is_dir():
-        return _read_folder(path)
-    if path.exists():
-        return {"train": read_table(path)}
-    return {name: from_arrow(rows.data.table) for name, rows in load_from_hub(data).items()}
+@dataclass(frozen=True)
+class Source:
+    """`version` changes whenever the rows do. It is quick to get, so a cache can be asked before `tables` is."""
+
+    version: Any
+    tables: Callable[[], dict[str, list[Table]]]
 
 
-def split_name(name: str) -> str:
-    return _SPLIT_ALIASES.get(name.lower(), name.lower())
-
-
-def split_in(name: str) -> str | None:
-    """The one split that a file's name mentions, as dev-v2.0 does."""
-    splits = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(SPLITS)
-    return splits.pop() if len(splits) == 1 else None
+def open_source(data: str, config: str | None = None, expected: Collection[str] = ()) -> Source:
+    """A lone file is the `train` split. `expected` has names of columns, which help to find a header."""
+    if is_data_set(data):
+        splits = load_splits(data, config)
+        if others := [name for name in splits if name not in SPLITS]:
+            say(f"Leaving these splits of {data} unread: {', '.join(others)}.")
+        splits = {name: splits[name] for name in SPLITS if name in splits}
+        return Source(
+            {name: version_of(rows) for name, rows in splits.items()},
+            lambda: {name: [dataset_table(f"{data}, {name}", rows)] for name, rows in splits.items()},
+        )
+    path = sample_folder(data) if data.startswith("sample:") else Path(data).expanduser()
+    files = _split_files(path) if path.is_dir() else {"train": [path]}
+    if not files:
+        refuse_config(path, config)
+        return _class_folders(path)
+    return Source(
+        [config, {name: [(file.name, checksum_of(file)) for file in shards] for name, shards in files.items()}],
+        lambda: {name: [open_table(file, config, expected) for file in shards] for name, shards in files.items()},
+    )
 
 
 def sample_folder(data: str) -> Path:
@@ -52,39 +58,54 @@ def sample_folder(data: str) -> Path:
     return SAMPLES / name
 
 
-def _read_folder(folder: Path) -> dict[str, pd.DataFrame]:
-    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in SUFFIXES]
-    files = [path for path in files if not path.name.startswith(".")]
-    splits = [split_name(path.stem) for path in files]
-    if "train" not in splits or len(set(splits)) < len(splits) or not set(splits) <= set(SPLITS):
-        raise TrainbookError(
-            f"data {folder} should hold one file named train, and at most one each named validation and test "
-            f"({', '.join(SUFFIXES)}). It has: {', '.join(path.name for path in files) or 'none'}."
-        )
-    return {split: read_table(path) for split, path in zip(splits, files, strict=True)}
-
-
-def load_from_hub(hub_id: str, config: str | None = None, needs: str = "train") -> dict[str, datasets.Dataset]:
-    """The splits of a name that is no local path, from the mirror if there is one. `needs` must be among them."""
-    if not _HUB_ID.fullmatch(hub_id) or hub_id.lower().endswith(_FILE_ENDINGS):
-        looked_for = Path(hub_id).expanduser().absolute()
-        raise TrainbookError(f"data {hub_id} does not exist (looked for {looked_for}). Check the path.")
-    mirror = os.environ.get("TRAINBOOK_MIRROR")
-    source = str(Path(mirror).expanduser() / hub_id) if mirror else hub_id
-    if mirror and not Path(source).is_dir():
-        raise TrainbookError(
-            f"data {hub_id} is neither a local path nor in the mirror ({source}). "
-            "Copy the data set there, or unset TRAINBOOK_MIRROR to use the Hub."
-        )
+def checksum_of(path: Path) -> str:
     try:
-        loaded = datasets.load_dataset(source, config)
-    except Exception as error:  # network, access and layout failures share no base class
-        cause = first_line(error).split(": LocalEntryNotFoundError")[0]
+        return checksum(path)
+    except OSError as error:
+        raise TrainbookError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]]) -> Table:
+    """A row for each file: its fields, and its whole content as `text`."""
+
+    def stream(watch: Watch) -> Rows:
+        for done, (path, fields) in enumerate(files):
+            watch(done / len(files))
+            yield str(path.relative_to(folder)), fields | {"text": read_text(path, LONGEST_ROW, "Split it.")}
+
+    return Table(str(folder), stream, unit="file", is_untyped=True)
+
+
+def _split_files(folder: Path) -> dict[str, list[Path]]:
+    """Nothing, if it is a folder of class folders."""
+    inside = entries(folder)
+    files = [path for path in inside if path.is_file() and ending(path) in ENDINGS]
+    found = {
+        split: named for split in SPLITS if (named := [path for path in files if split_in(path.name) == split])
+    }
+    if "train" not in found and any(map(Path.is_dir, inside)):
+        return {}
+    if len(files) == 1 and not found:
+        return {"train": files}
+    if "train" not in found or any(
+        len({_SHARD.sub("", path.name) for path in each}) > 1 for each in found.values()
+    ):
+        listed = ", ".join(path.name for path in files[:10]) + " and more" * (len(files) > 10)
         raise TrainbookError(
-            f"Cannot load data {hub_id} from {source if mirror else 'the Hub'}: {cause}. Check the id and "
-            "the connection; with no internet, give a file or set TRAINBOOK_MIRROR to a folder with a copy."
-        ) from error
-    tables = {split_name(str(name)): rows for name, rows in loaded.items()}
-    if needs not in tables:
-        raise TrainbookError(f"data {hub_id} has no {needs} split, only {', '.join(tables)}. Choose other data.")
-    return tables
+            f"data {folder} should hold one file with train in its name, and at most one each with validation and "
+            f"test; or a folder of .txt files for each class. It has: {listed or 'no table'}."
+        )
+    if others := [path.name for path in files if split_in(path.name) is None]:
+        say(f"Leaving unread what is named for no split: {', '.join(others[:10])}.")
+    return found
+
+
+def _class_folders(root: Path) -> Source:
+    found = ClassFolders(root, TEXTS)
+    by_split: dict[str, list[tuple[Path, dict[str, Any]]]] = {}
+    for path, (split, label, _) in zip(found.files, found.catalogue.itertuples(index=False), strict=True):
+        by_split.setdefault(split, []).append((path, {"label": label}))
+    return Source(
+        [found.catalogue.to_numpy().tolist(), list(map(checksum_of, found.files))],
+        lambda: {name: [text_files_table(root, by_split[name])] for name in SPLITS if name in by_split},
+    )

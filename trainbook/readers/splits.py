@@ -1,6 +1,7 @@
 """Seeded splits and subsets of a table with a `label` column. Its `key` column is equal for copies."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,14 @@ from trainbook.errors import TrainbookError
 from trainbook.progress import say
 
 MOST_HELD_OUT = 5_000
+Tell = Callable[[str], None]
 
 
 def complete_splits(
-    data: str, given: dict[str, pd.DataFrame], key: str, share: float, most: int | str, seed: int
+    data: str, given: dict[str, pd.DataFrame], key: str, share: float, most: int | str, seed: int, tell: Tell = say
 ) -> dict[str, pd.DataFrame]:
     """Train, validation and test. Each that is missing is a `share` of train, of at most `most` rows."""
-    splits = use_validation_as_test(given)
+    splits = use_validation_as_test(given, tell)
     size = min(math.ceil(len(splits["train"]) * share), MOST_HELD_OUT)
     size = min(size, most) if isinstance(most, int) else size
     for name in ("test", "validation"):
@@ -28,11 +30,11 @@ def complete_splits(
     return splits
 
 
-def use_validation_as_test(given: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def use_validation_as_test(given: dict[str, pd.DataFrame], tell: Tell = say) -> dict[str, pd.DataFrame]:
     """The splits that have rows. Many data sets keep their test labels secret, and are compared on validation."""
     splits = {name: table for name, table in given.items() if len(table)}
     if "validation" in splits and "test" not in splits:
-        say("There are no labelled test rows, so the validation split is the test split.")
+        tell("There are no labelled test rows, so the validation split is the test split.")
         splits["test"] = splits.pop("validation")
     return splits
 
@@ -42,7 +44,7 @@ def hold_out(table: pd.DataFrame, size: int, seed: int, key: str = "text") -> tu
 
     Copies stay on one side, and every class keeps a row in the rest.
     """
-    ids = pd.Series(pd.factorize(table[key].str.strip().str.lower())[0], index=table.index)
+    ids = pd.Series(pd.factorize(table[key])[0], index=table.index)
     distinct = _interleave_classes(table[~ids.duplicated()], seed)
     spare = distinct[distinct["label"].duplicated(keep="last")]
     chosen = spare.index[: max(round(size * len(distinct) / len(table)), 1)]

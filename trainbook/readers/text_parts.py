@@ -1,36 +1,28 @@
 """One file or Hub split as a stream of lines, in bounded memory. An empty line separates documents."""
 
-import codecs
-import gzip
-import io
-import re
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
 
 import datasets
 import xxhash
 
-from trainbook.errors import TrainbookError, first_line
+from trainbook.errors import TrainbookError
 from trainbook.files import checksum
 from trainbook.readers.python_docs import python_docs
+from trainbook.readers.sources import checksum_of
+from trainbook.text_files import open_text
 
 # A longer line is read as several, so that a corpus without line breaks fits in memory too.
 LONGEST_LINE = 100_000
 # Some lines, and the bytes of the source that have been read so far.
 Block = tuple[list[str], int]
 _ROWS_PER_BLOCK = 100
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """UTF-8, or UTF-16 with a byte-order mark. It may be gzipped."""
-
     path: Path
 
     @property
@@ -38,11 +30,10 @@ class TextFile:
         return self.path.stat().st_size
 
     def checksum(self) -> str:
-        with self._explained():
-            return checksum(self.path)
+        return checksum_of(self.path)
 
     def blocks(self) -> Iterator[Block]:
-        with self._explained(), self._open("strict") as (text, raw):
+        with open_text(self.path) as (text, raw):
             unfinished = ""
             while piece := text.read(LONGEST_LINE):
                 if "\0" in piece:
@@ -54,33 +45,6 @@ class TextFile:
                 yield lines, raw.tell()
             if unfinished:
                 yield [unfinished], raw.tell()
-
-    @contextmanager
-    def _open(self, errors: str) -> Iterator[tuple[TextIO, io.BufferedReader]]:
-        with self.path.open("rb") as raw:
-            content: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            is_utf16 = content.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            with io.TextIOWrapper(content, "utf-16" if is_utf16 else "utf-8-sig", errors) as text:
-                yield text, raw
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeDecodeError as error:
-            where = f", line {self._first_undecoded_line()}," if error.encoding == "utf-8" else ""
-            raise TrainbookError(
-                f"{self.path}{where} is not UTF-8 text. Save it again with the UTF-8 encoding, for example "
-                "with: iconv -f windows-1252 -t utf-8"
-            ) from None
-        except (OSError, EOFError, zlib.error) as error:
-            raise TrainbookError(
-                f"Cannot read {self.path}: {first_line(error)}. Check it, or copy it again."
-            ) from error
-
-    def _first_undecoded_line(self) -> int:
-        with self._open("surrogateescape") as (text, _):
-            return next(number for number, line in enumerate(text, start=1) if _UNDECODED.search(line))
 
 
 @dataclass(frozen=True)

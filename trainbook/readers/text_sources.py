@@ -2,35 +2,29 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import datasets
+import pyarrow as pa
 
-from trainbook.errors import TrainbookError, first_line, unknown_name
+from trainbook.cache import cached_folder
+from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
-from trainbook.readers.sources import SPLITS, load_from_hub, split_in
+from trainbook.readers.columns import choose_text
+from trainbook.readers.hub import is_data_set, load_splits, refuse_config
+from trainbook.readers.labelled_rows import in_batches
+from trainbook.readers.sources import checksum_of
+from trainbook.readers.split_names import SPLITS, split_in
+from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
+from trainbook.text_files import WINDOWS, encoding_of, ending
 
 PYTHON_DOCS = "sample:python-docs"
-_TABLE_FORMATS = {".jsonl": "json", ".parquet": "parquet"}
 # What a folder's corpus is taken from. Dumps and `split` leave files without an ending, or with a number.
 _CORPUS_ENDING = re.compile(r"|\.(txt|text|tokens|raw|\d+|jsonl|parquet)")
 _NOT_CORPUS = re.compile(r"(readme|licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
-_REFUSED_ENDINGS = (
-    ".csv",
-    ".tsv",
-    ".json",
-    ".xlsx",
-    ".docx",
-    ".pdf",
-    ".zip",
-    ".tar",
-    ".tgz",
-    ".bz2",
-    ".xz",
-    ".zst",
-)
+_REFUSED_ENDINGS = (".xls", ".doc", ".docx", ".pdf", ".rtf", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst")
 
 
 def find_parts(data: str | Sequence[str], config: str | None, text_column: str | None) -> dict[str, list[Part]]:
@@ -39,15 +33,15 @@ def find_parts(data: str | Sequence[str], config: str | None, text_column: str |
         if data != PYTHON_DOCS:
             raise unknown_name("sample", data, [PYTHON_DOCS])
         return {"train": [PythonDocs()]}
-    if isinstance(data, str) and not _matches(data):
-        splits = load_from_hub(data, config)
+    if isinstance(data, str) and is_data_set(data) and (Path(data).expanduser().exists() or not _matches(data)):
+        splits = load_splits(data, config)
         return {name: [_column_of(rows, data, text_column)] for name, rows in splits.items() if name in SPLITS}
     found = [each for name in ([data] if isinstance(data, str) else data) for each in _files(name)]
     names = {path: split_in(name) for path, name in found}
     by_name = "train" in names.values() and None not in names.values()
     parts: dict[str, list[Part]] = {}
     for path, split in names.items():
-        parts.setdefault(str(split) if by_name else "train", []).append(_part_of(path, text_column))
+        parts.setdefault(str(split) if by_name else "train", []).append(_part_of(path, config, text_column))
     return parts
 
 
@@ -75,7 +69,7 @@ def _corpus_files(folder: Path) -> list[Path]:
 
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and is_visible(path)]
     kept = {
-        path: bool(_CORPUS_ENDING.fullmatch(_ending(path))) and not _NOT_CORPUS.fullmatch(path.name)
+        path: bool(_CORPUS_ENDING.fullmatch(ending(path))) and not _NOT_CORPUS.fullmatch(path.name)
         for path in files
     }
     if not any(kept.values()):
@@ -88,30 +82,39 @@ def _corpus_files(folder: Path) -> list[Path]:
     return [path for path in files if kept[path]]
 
 
-def _ending(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _part_of(path: Path, text_column: str | None) -> Part:
-    ending = _ending(path)
-    if ending in _REFUSED_ENDINGS:
-        raise TrainbookError(
-            f"Cannot read {path} as a corpus. Give plain text, JSON Lines or Parquet; .gz is fine."
-        )
-    if ending not in _TABLE_FORMATS:
+def _part_of(path: Path, sheet: str | None, text_column: str | None) -> Part:
+    if ending(path) in _REFUSED_ENDINGS:
+        raise TrainbookError(f"Cannot read {path} as a corpus. Give plain text, or a table; .gz is fine.")
+    if ending(path) == ".txt" or ending(path) not in ENDINGS:
+        refuse_config(path, sheet)
+        if encoding_of(path) == WINDOWS:
+            say(f"{path.name} is not UTF-8, so it is read as Windows-1252.")
         return TextFile(path)
-    try:
-        rows = datasets.load_dataset(_TABLE_FORMATS[ending], data_files=glob.escape(str(path)), split="train")
-    except Exception as error:  # each format's parser has its own errors
-        cause = first_line(error.__cause__ or error)
-        raise TrainbookError(f"Cannot read {path}: {cause}. Check it, or export it again.") from error
-    return _column_of(rows, str(path), text_column)
+
+    def store(folder: Path) -> None:
+        table = open_table(path, sheet, [text_column] if text_column else [])
+        column = choose_text(table, text_column)
+        say("\n".join([*table.notes, f"The text of {path.name} is its column {column!r}."]))
+        schema = pa.schema([("text", pa.string())])
+        with pa.ipc.new_stream(str(folder / "text.arrow"), schema) as writer:
+            for batch in in_batches(_texts_in(table, column)):
+                writer.write_batch(pa.record_batch([[text for (text,) in batch]], schema=schema))
+
+    folder = cached_folder("column-1", [checksum_of(path), ending(path), sheet, text_column], store)
+    return TextColumn(datasets.Dataset.from_file(str(folder / "text.arrow")), "text")
+
+
+def _texts_in(table: Table, column: str) -> Iterator[list[str]]:
+    for place, row in table.rows(with_blank=True):  # blank rows may separate documents
+        if isinstance(text := row.get(column), list | dict | bytes):
+            raise TrainbookError(f"{table.where(place)}: {column!r} is not text. Set text_column to one that is.")
+        yield ["" if text is None else str(text).encode(errors="replace").decode()]
 
 
 def _column_of(rows: datasets.Dataset, source: str, given: str | None) -> TextColumn:
     texts = [name for name, kind in rows.features.items() if getattr(kind, "dtype", "").endswith("string")]
-    column = given or ("text" if "text" in texts or len(texts) != 1 else texts[0])
-    if column not in texts:
-        listed = ", ".join(map(repr, texts)) or "none"
-        raise TrainbookError(f"{source} has no text column {column!r}. Set text_column to one of: {listed}.")
-    return TextColumn(rows, column)
+    if not texts:
+        raise TrainbookError(f"{source} has no column of text. Choose other data.")
+    if given is None and "text" in texts:
+        return TextColumn(rows, "text")
+    return TextColumn(rows, choose_text(dataset_table(source, rows.select_columns(texts)), given))

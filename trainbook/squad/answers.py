@@ -4,8 +4,6 @@ import re
 import unicodedata
 from typing import Any
 
-import numpy as np
-
 from trainbook.errors import TrainbookError
 
 _FORM = 'Write "answers": {"text": ["..."], "answer_start": [0]}, with both lists empty if there is no answer.'
@@ -24,7 +22,7 @@ def given_answers(where: str, record: dict[str, Any]) -> list[tuple[str, int | N
         if len(starts) != len(texts):
             raise TrainbookError(f"{where}: {len(texts)} answer texts, but {len(starts)} starts. {_FORM}")
         answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
-    if not isinstance(answers, list | np.ndarray):
+    if not isinstance(answers, list):
         raise TrainbookError(f"{where}: its answers are missing, or not in a known form. {_FORM}")
     pairs = [
         (each.get("text"), each.get("answer_start")) if isinstance(each, dict) else (each, None)
@@ -53,7 +51,7 @@ def locate(passage: str, text: str, start: int | None) -> tuple[int, int] | None
 
 
 def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | np.ndarray) else [value]
+    return value if isinstance(value, list) else [value]
 
 
 def _as_start(value: Any) -> int | None:

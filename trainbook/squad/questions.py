@@ -15,7 +15,7 @@ import xxhash
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
-from trainbook.readers.sources import SPLITS
+from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import MOST_HELD_OUT, subset, use_validation_as_test
 from trainbook.squad.answers import given_answers, locate
 from trainbook.squad.records import Record, records_by_split
@@ -51,11 +51,18 @@ class Questions:
 
 
 def read_questions(
-    data: str, *, seed: int, max_train_examples: int | str = "all", max_eval_examples: int | str = "all"
+    data: str,
+    *,
+    seed: int,
+    config: str | None = None,
+    max_train_examples: int | str = "all",
+    max_eval_examples: int | str = "all",
 ) -> Questions:
     """Read a Hub id, a file or a folder of split files. Splits that it lacks are cut from `train`."""
     noted: dict[str, list[str]] = {name: [] for name in _NOTES}
-    given = {split: pd.DataFrame(_checked(records, noted)) for split, records in records_by_split(data).items()}
+    given = {
+        split: pd.DataFrame(_checked(records, noted)) for split, records in records_by_split(data, config).items()
+    }
     for name, ids in noted.items():
         if ids:
             say(f"{_NOTES[name]}: {len(ids):,}, such as {ids[0]}.")

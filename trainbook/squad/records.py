@@ -1,82 +1,87 @@
 """From `data` to flat records, one for each question, as they were written."""
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.readers.sources import SPLITS, load_from_hub, sample_folder, split_in
-from trainbook.readers.tables import SUFFIXES, read_table
+from trainbook.progress import say
+from trainbook.readers.column_names import plain_name
+from trainbook.readers.sources import open_source
+from trainbook.readers.tables import Table
+from trainbook.structures import parse_json
 
 # Where a question stands, for messages, and its fields.
 Record = tuple[str, dict[str, Any]]
-_ENDINGS = (".json", *SUFFIXES)
+_FIELDS = (
+    "id",
+    "title",
+    "question",
+    "context",
+    "answers",
+    "answer",
+    "answer_start",
+    "is_impossible",
+    "paragraphs",
+    "qas",
+)
+_SPELLINGS = {plain_name(name): name for name in _FIELDS} | {"passage": "context", "answertext": "answer"}
 
 
-def records_by_split(data: str) -> dict[str, Iterator[Record]]:
+def records_by_split(data: str, config: str | None = None) -> dict[str, Iterator[Record]]:
     """A lone file is the `train` split."""
-    path = sample_folder(data) if data.startswith("sample:") else Path(data).expanduser()
-    if path.is_dir():
-        return {split: _file_records(file) for split, file in _split_files(path).items()}
-    if path.exists():
-        return {"train": _file_records(path)}
-    return {
-        split: _numbered(f"{data}, {split}", rows)
-        for split, rows in load_from_hub(data).items()
-        if split in SPLITS
-    }
+    tables = open_source(data, config).tables()
+    return {split: chain.from_iterable(map(_records, shards)) for split, shards in tables.items()}
 
 
-def _split_files(folder: Path) -> dict[str, Path]:
-    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _ENDINGS and path.name[0] != "."]
-    named = [(split, path) for path in files if (split := split_in(path.stem))]
-    if "train" not in dict(named) or len(dict(named)) < len(files):
-        raise TrainbookError(
-            f"data {folder} should hold one file with train in its name, and at most one each with dev and test "
-            f"({', '.join(_ENDINGS)}). It has: {', '.join(path.name for path in files) or 'none'}."
-        )
-    return dict(named)
+def _records(table: Table) -> Iterator[Record]:
+    for note in table.notes:
+        say(note)
+    for place, row in table.rows():
+        record = _respelt(row)
+        if "paragraphs" in record:
+            yield from _questions_of_article(f"{table.source}, article {place}", record)
+            continue
+        if table.is_untyped and "answers" in record:
+            record["answers"] = _from_cell(record["answers"], table.where(place))
+        yield table.where(place), record
 
 
-def _numbered(source: str, rows: Any) -> Iterator[Record]:
-    for number, row in enumerate(rows, start=1):
-        yield f"{source} row {number}", row
+def _questions_of_article(where: str, article: dict[str, Any]) -> Iterator[Record]:
+    for p, paragraph in enumerate(_objects(article, "paragraphs", where), start=1):
+        shared = {"title": article.get("title"), "context": paragraph.get("context")}
+        for q, question in enumerate(_objects(paragraph, "qas", f"{where}, paragraph {p}"), start=1):
+            yield f"{where}, paragraph {p}, question {q}", question | shared
 
 
-def _file_records(path: Path) -> Iterator[Record]:
-    if path.suffix.lower() not in _ENDINGS:
-        raise TrainbookError(f"Cannot read {path}. Save it as one of: {', '.join(_ENDINGS)}.")
-    if path.suffix.lower() != ".json":
-        table = read_table(path).astype(object)
-        return _numbered(f"{path},", table.where(table.notna(), None).to_dict("records"))
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise TrainbookError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
-    except UnicodeDecodeError:
-        raise TrainbookError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
-    except json.JSONDecodeError as error:
-        raise TrainbookError(
-            f"{path}, line {error.lineno}: {error.msg}. Correct it, or if it has an object a line, name it .jsonl."
-        ) from None
-    return _nested_records(path, content)
-
-
-def _nested_records(path: Path, content: Any) -> Iterator[Record]:
-    for a, article in enumerate(_objects(content, "data", str(path)), start=1):
-        for p, paragraph in enumerate(_objects(article, "paragraphs", f"{path}, article {a}"), start=1):
-            where = f"{path}, article {a}, paragraph {p}"
-            for q, question in enumerate(_objects(paragraph, "qas", where), start=1):
-                shared = {"title": article.get("title"), "context": paragraph.get("context")}
-                yield f"{where}, question {q}", question | shared
-
-
-def _objects(parent: Any, key: str, where: str) -> list[dict[str, Any]]:
-    children = parent.get(key) if isinstance(parent, dict) else None
+def _objects(parent: dict[str, Any], key: str, where: str) -> list[dict[str, Any]]:
+    children = parent.get(key)
     if not isinstance(children, list) or not all(isinstance(child, dict) for child in children):
         raise TrainbookError(
             f"{where}: {key!r} should be a list of objects. SQuAD's layout nests data, paragraphs and qas; "
             "for flat questions, write one a line in a .jsonl file."
         )
-    return children
+    return list(map(_respelt, children))
+
+
+def _respelt(row: dict[str, Any]) -> dict[str, Any]:
+    """A field that has its exact name wins over one that is spelt like it."""
+    return {_field(name): value for name, value in row.items()} | {
+        name: row[name] for name in _FIELDS if name in row
+    }
+
+
+@lru_cache(maxsize=1000)
+def _field(name: str) -> str:
+    return _SPELLINGS.get(plain_name(name), name)
+
+
+def _from_cell(cell: str, where: str) -> Any:
+    """JSON, or else one answer. What only looks like a list is left for `given_answers` to refuse."""
+    if not cell.lstrip().startswith(("{", "[")):
+        return [cell]
+    with suppress(ValueError):
+        return parse_json(cell, where)
+    return cell

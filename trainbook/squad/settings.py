@@ -6,6 +6,7 @@ from trainbook.settings import RowLimit, Settings
 
 
 class QuestionSettings(Settings):
+    data_config: str | None = None
     max_length: PositiveInt
     stride: NonNegativeInt
     max_answer_length: PositiveInt = 30

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import pyarrow.parquet as pq
 
 from trainbook.batches import Row
 from trainbook.errors import TrainbookError
-from trainbook.files import checksum
-from trainbook.readers.sources import load_from_hub, split_name
-from trainbook.readers.tables import read_table
+from trainbook.progress import say
+from trainbook.readers.column_names import plain_name
+from trainbook.readers.hub import is_data_set, load_splits, version_of
+from trainbook.readers.sources import checksum_of
+from trainbook.readers.split_names import split_name
+from trainbook.readers.tables import open_table
 from trainbook.t0.mixture_files import Entry
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_JINJA_CODE = re.compile(r"\{[{%](.*?)[}%]\}", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,26 +43,36 @@ class DataSet:
 
 def load_data_set(entry: Entry, default_split: str) -> DataSet:
     try:
-        if isinstance(entry.data, Path):
-            return DataSet(entry.name, _read_file(entry.data), checksum(entry.data))
+        if isinstance(entry.data, Path) and not (entry.data.is_dir() and is_data_set(str(entry.data))):
+            version = checksum_of(entry.data)
+            return DataSet(entry.name, _read_file(entry.data, entry), version + (entry.config or ""))
         split = split_name(entry.split or default_split)
-        rows = load_from_hub(entry.data, entry.config, needs=split)[split]
+        rows = load_splits(str(entry.data), entry.config, needs=split)[split]
     except TrainbookError as error:
-        raise TrainbookError(f"Data set {entry.name}: {error}") from error
-    files = [Path(file["filename"]) for file in rows.cache_files]
-    version = [(str(file), file.stat().st_mtime_ns) for file in files]
-    return DataSet(entry.name, rows, [entry.data, entry.config, split, len(rows), version])
+        raise TrainbookError(f"Data set {entry.name}: {error}".replace("data_config", "config")) from error
+    return DataSet(entry.name, rows, [str(entry.data), entry.config, split, version_of(rows)])
 
 
-def _read_file(path: Path) -> list[Row]:
-    table = read_table(path)
-    if path.suffix.lower() == ".parquet":  # with its classes as numbers, as on the Hub
-        return pq.read_table(path).to_pylist()
-    if path.suffix.lower() == ".csv":
-        if table.columns.has_duplicates:
-            raise TrainbookError(f"{path} has two columns of one name. Rename one of them.")
-        for name in table:
-            if all(map(_WHOLE_NUMBER.fullmatch, table[name])):
-                table[name] = table[name].map(int).astype(object)
-    # A field that a line of JSON lacks is NaN here, the one value that differs from itself.
-    return [{name: value for name, value in row.items() if value == value} for row in table.to_dict("records")]
+def _read_file(path: Path, entry: Entry) -> list[Row]:
+    """A column answers to the name that the templates use for it, whatever its case and spacing."""
+    sources = " ".join(f"{each.jinja} {each.answer_choices or ''}" for each in entry.templates.values())
+    code = " ".join(_JINJA_CODE.findall(sources))
+    used = {plain_name(name): name for name in re.findall(r"\w+", code)}
+    table = open_table(path, entry.config, used.values())
+    for note in table.notes:
+        say(note)
+    renamed = {
+        column: name
+        for column in table.columns
+        if (name := used.get(plain_name(column))) and name not in table.columns and not _is_named(column, code)
+    }
+    rows = [{renamed.get(name, name): value for name, value in row.items()} for _, row in table.rows()]
+    for name in rows[0] if table.is_untyped else []:
+        if all(_WHOLE_NUMBER.fullmatch(row[name].strip()) for row in rows):
+            for row in rows:
+                row[name] = int(row[name])
+    return rows
+
+
+def _is_named(column: str, code: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", code))

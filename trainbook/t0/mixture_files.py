@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from trainbook.errors import TrainbookError, first_line, unknown_name
+from trainbook.errors import TrainbookError, unknown_name
 from trainbook.readers.sources import sample_folder
+from trainbook.readers.tables import ENDINGS, WORKBOOKS
+from trainbook.structures import read_yaml
 from trainbook.t0.templates import Template, TemplateFault
+from trainbook.text_files import ending
 
 BUNDLED = Path(__file__).parent / "mixtures"
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -17,7 +19,7 @@ Checked = TypeVar("Checked", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Entry:
-    """A data set of a mixture. `data` is a file, or else a Hub id."""
+    """A data set of a mixture. `data` is a file or a saved data set's folder, or else a Hub id."""
 
     name: str
     data: Path | str
@@ -66,7 +68,7 @@ def _locate(data: str, folder: Path) -> Path:
         return BUNDLED / f"{name}.yaml"
     path = sample_folder(data) if data.startswith("sample:") else folder / Path(data).expanduser()
     path = path / "mixture.yaml" if path.is_dir() else path
-    if path.suffix.lower() not in (".yaml", ".yml"):
+    if ending(path) not in (".yaml", ".yml", ".json"):
         raise TrainbookError(
             f"data {data} is not a mixture. Give a YAML file that names your data sets and their templates, "
             "as at the end of the notebook."
@@ -115,8 +117,8 @@ def _read_entry(name: str, content: Any, path: Path, is_held_out: bool) -> Entry
         except TemplateFault as fault:
             raise TrainbookError(f"{where}: {fault}") from None
     file = path.parent / Path(fields.data).expanduser()
-    is_file = file.exists() or file.suffix.lower() in (".csv", ".jsonl", ".parquet")
-    if is_file and (fields.config or fields.split):
+    is_file = file.exists() or ending(file) in ENDINGS
+    if is_file and not file.is_dir() and (fields.split or (fields.config and ending(file) not in WORKBOOKS)):
         raise TrainbookError(f"{path}, data set {name}: a file has no config or split. Remove those lines.")
     return Entry(name, file.resolve() if is_file else fields.data, fields.config, fields.split, templates)
 
@@ -150,30 +152,7 @@ def _checked(kind: type[Checked], content: Any, where: str) -> Checked:
         raise TrainbookError(f"{where}, {problem['loc'][0]}: {problem['msg'].lower()}. Correct it.") from None
 
 
-class _Loader(yaml.SafeLoader):
-    """It reads PromptSource's two tags as plain mappings, and refuses a key that would hide an earlier one."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is there twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("!Template", _Loader.construct_yaml_map)
-_Loader.add_constructor("!TemplateMetadata", _Loader.construct_yaml_map)
-
-
 def _read_yaml(path: Path) -> Any:
-    try:
-        return yaml.load(path.read_bytes(), _Loader)
-    except OSError as error:
-        raise TrainbookError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        raise TrainbookError(
-            f"{where}: {getattr(error, 'problem', None) or first_line(error)}. Correct the YAML, in which a "
-            "template that starts with a brace or holds a colon needs quotes."
-        ) from None
+    return read_yaml(
+        path, "Correct the YAML, in which a template that starts with a brace or holds a colon needs quotes."
+    )

@@ -31,10 +31,11 @@ class WordSettings(Settings):
     """`auto_tokens` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
 
     FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {
-        "data_config", "use_cache", "prompt", "temperature", "top_k",
+        "text_column", "use_cache", "prompt", "temperature", "top_k",
     }  # fmt: skip
 
     data_config: str | None = None
+    text_column: str | None = None
     vocab_size: Annotated[int, Field(ge=3)]
     use_cache: bool = True
     embedding_size: PositiveInt

@@ -21,7 +21,7 @@ from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_json
 from trainbook.progress import Progress, say
-from trainbook.readers.sources import SPLITS
+from trainbook.readers.split_names import SPLITS
 from trainbook.readers.text_parts import Part, TextColumn
 from trainbook.readers.text_sources import find_parts
 from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
@@ -81,11 +81,13 @@ class WordText:
         return WordText, (self.source, self.folder)  # another process maps the files for itself
 
 
-def read_words(data: str, vocab_size: int, config: str | None = None, use_cache: bool = True) -> WordText:
+def read_words(
+    data: str, vocab_size: int, config: str | None = None, use_cache: bool = True, text_column: str | None = None
+) -> WordText:
     """A Hub id, a file or a folder. A split that is missing is cut from the end of the training text."""
     parts = {
         split: [replace(part, rows_are_lines=True) if isinstance(part, TextColumn) else part for part in found]
-        for split, found in find_parts(data, config, None).items()
+        for split, found in find_parts(data, config, text_column).items()
     }
     checksums = {split: [part.checksum() for part in parts[split]] for split in SPLITS if split in parts}
     for split in SPLITS[1:]:

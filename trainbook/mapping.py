@@ -1,0 +1,31 @@
+"""`Dataset.map` with trainbook's progress bar, since the library's own leaves a widget in a saved notebook."""
+
+from collections.abc import Callable
+from typing import Any
+
+from datasets import Dataset
+from datasets.fingerprint import Hasher
+
+from trainbook.batches import Batch
+from trainbook.progress import Progress
+
+_BATCH_ROWS = 256
+
+
+def map_rows(activity: str, rows: Dataset, function: Callable[..., Batch], **arguments: Any) -> Dataset:
+    """The columns that `function(batch, **arguments)` returns. They are cached by the rows and the code."""
+    progress = Progress(activity, len(rows), keep=False)
+
+    def watched(batch: Batch, indices: list[int]) -> Batch:
+        result = function(batch, **arguments)
+        progress.update(indices[-1] + 1)
+        return result
+
+    return rows.map(
+        watched,
+        with_indices=True,
+        batched=True,
+        batch_size=_BATCH_ROWS,
+        remove_columns=rows.column_names,
+        new_fingerprint=Hasher.hash([rows._fingerprint, function, arguments]),  # or the bar's clock would count
+    )

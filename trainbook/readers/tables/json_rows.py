@@ -1,0 +1,90 @@
+"""JSON as rows: an object a line, a list of objects, or a list for each column. The content decides which."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from trainbook.errors import TrainbookError
+from trainbook.limits import LONGEST_JSON, LONGEST_ROW
+from trainbook.readers.tables.table import Rows, Table
+from trainbook.structures import parse_json
+from trainbook.text_files import Watch, ending, open_text, read_lines, read_text
+
+_FORMS = "Write an object a line, or one list of objects."
+
+
+def json_table(path: Path) -> Table:
+    if _has_an_object_a_line(path):
+        return Table(str(path), lambda watch: _lines(path, watch), unit="line")
+    text = read_text(path, LONGEST_JSON, "Write it as JSON Lines, an object a line, which may be of any length.")
+    try:
+        rows = _as_rows(path, parse_json(text, str(path))) if text and not text.isspace() else []
+    except ValueError as error:
+        line, problem = getattr(error, "lineno", 1), getattr(error, "msg", "a number is too long")
+        raise TrainbookError(
+            f"{path}, line {line}: {problem.removesuffix(' at')}. Correct the JSON, or if it is cut short, "
+            "copy it again."
+        ) from None
+    return Table(str(path), lambda watch: _listed(path, rows, watch))
+
+
+def _has_an_object_a_line(path: Path) -> bool:
+    with open_text(path) as (text, _):
+        opening = text.read(LONGEST_ROW).lstrip()
+    first, _, rest = opening.partition("\n")
+    if ending(path) != ".json":
+        return not first.startswith("[") and first.strip() != "{"
+    return first.startswith("{") and first.rstrip().endswith("}") and bool(re.match(r"\s*\{", rest))
+
+
+def _lines(path: Path, watch: Watch) -> Rows:
+    for number, line in enumerate(read_lines(path, watch), start=1):
+        if line.strip():
+            try:
+                row = parse_json(line, f"{path}, line {number}")
+            except ValueError:
+                row = None
+            if not isinstance(row, dict):
+                raise TrainbookError(f"{path}, line {number}: not a JSON object. Write one whole object a line.")
+            yield number, row
+
+
+def _as_rows(path: Path, content: Any) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    if not isinstance(content, dict):
+        raise TrainbookError(f"{path} holds a single value. {_FORMS}")
+    if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):  # pandas' "split"
+        names = list(map(str, content["columns"]))
+        return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in content["data"]]
+    lists = {name: value for name, value in content.items() if isinstance(value, list)}
+    of_objects = [name for name, value in lists.items() if not value or isinstance(value[0], dict)]
+    if len(of_objects) > 1 and "data" not in of_objects:
+        raise TrainbookError(
+            f"{path} holds several lists of rows: {', '.join(map(repr, of_objects))}. Save each as a file of its "
+            "own, in a folder if they are train and test."
+        )
+    if of_objects:
+        return lists["data" if "data" in of_objects else of_objects[0]]
+    if len(lists) == len(content) and len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+    if content and all(isinstance(value, dict) for value in content.values()):
+        return _from_nested_objects(content)
+    return [content]
+
+
+def _from_nested_objects(content: dict[str, dict[str, Any]]) -> list[Any]:
+    """Rows by their ids, or, as pandas writes by default, each column by its rows' numbers."""
+    numbers = list(next(iter(content.values())))
+    if not all(number.isdigit() for number in numbers):
+        return list(content.values())
+    return [{name: column.get(number) for name, column in content.items()} for number in numbers]
+
+
+def _listed(path: Path, rows: list[Any], watch: Watch) -> Rows:
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict | str):
+            raise TrainbookError(f"{path}, row {number}: not a JSON object. {_FORMS}")
+        if number % 1000 == 0:
+            watch(number / len(rows))
+        yield number, row if isinstance(row, dict) else {"text": row}
