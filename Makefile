@@ -23,7 +23,8 @@ lab: $(READY)  ## open the notebooks in JupyterLab
 test: $(READY)  ## the tests, with every notebook under nbmake
 	$(RUN) -m pytest -m "not slow"
 
-test-slow: $(READY)  ## real workers, kills and installs
+test-slow: $(READY)  ## real workers, kills, installs, an API server and an S3 server
+	$(RUN) -m scripts.install_test_tools
 	$(RUN) -m pytest -m slow
 
 test-all: test test-slow

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timed_process import time_in_process
+from trainbook.progress import quiet_libraries
 from trainbook.readers import read_labelled_texts
 
 _PREPARE = """
@@ -36,6 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reviews", type=int, nargs=2, default=[65_000, 650_000])
     counts = parser.parse_args().reviews
+    quiet_libraries()
     data = "Yelp/yelp_review_full" if os.environ.get("TRAINBOOK_MIRROR") else "sample:reviews"
     reviews = [(row["text"], row["label"]) for row in read_labelled_texts(data, seed=0).splits["train"]]
     seconds = []

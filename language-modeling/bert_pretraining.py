@@ -62,6 +62,7 @@ dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_eval_examples = None  # a fixed sample of this many validation examples, or all
 seed = 0  # decides the order of the examples, their pairs and masks, the new weights and dropout
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
+publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %%

@@ -23,8 +23,8 @@
 #
 # | preset | trains | on 2 CPU cores | test F1 (95% interval) | always abstaining |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | DistilBERT on model-written questions | 54 s, 3.1 GB | 75 (56 to 93) | 43 |
-# | `laptop` | the same on 3,000 of SQuAD 2.0's | 24 min, 9.1 GB | **62.3** (60.2 to 64.3) | 47.9 |
+# | `sample`, default | DistilBERT on model-written questions | 40 s, 2.9 GB | 75 (60 to 89) | 43 |
+# | `laptop` | the same on 3,000 of SQuAD 2.0's | 24 min, 6.8 GB | **61.9** (59.9 to 64.0) | 47.9 |
 # | `full` | BERT-base on all of them | needs a GPU | not measured here | |
 #
 # The times are from a CPU with native bf16. Here is how the `laptop` run chose when to abstain, on real questions
@@ -44,6 +44,7 @@ data = None  # a Hub id; SQuAD's nested JSON or a table of questions; or a folde
 data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 model = None  # a Hub id or a folder, such as the model of a bert_pretraining run
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
+publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 seed = 0  # decides the splits, the order of the windows, any new weights and dropout
 batch_size = None  # windows per step, over all the workers together
 learning_rate = None  # the peak of the schedule

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from scripts.floors import shortfalls
+from scripts.floors import WALK_THROUGHS, shortfalls
 from trainbook import gallery
 from trainbook.files import read_json
 
@@ -41,7 +41,8 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no CUDA device. Check the driver, and that torch is a CUDA build.")
     out.mkdir(parents=True, exist_ok=True)
-    problems = [problem for notebook in gallery.notebooks().values() for problem in check(notebook, out)]
+    notebooks = [path for name, path in gallery.notebooks().items() if name not in WALK_THROUGHS]
+    problems = [problem for notebook in notebooks for problem in check(notebook, out)]
     print("\n".join(problems) or "Every notebook trained on CUDA and reached its floor.")
     return 1 if problems else 0
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+# These train nothing themselves: their results are those of the notebook that they send off.
+WALK_THROUGHS = {"bert_yelp_on_kubeflow"}
 Bounds = dict[str, dict[str, dict[str, float]]]
 FLOORS: Bounds = {
     "bert_yelp": {"sample": {"accuracy": 0.7}, "laptop": {"accuracy": 0.55}},

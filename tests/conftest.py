@@ -8,6 +8,11 @@ from functools import cache
 _CACHE = tempfile.mkdtemp(prefix="trainbook-tests-")
 os.environ["HF_DATASETS_CACHE"] = _CACHE
 os.environ.pop("TRAINBOOK_MIRROR", None)
+# Nor may they find the user's cluster, cloud account or metadata service.
+for _name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_", "DET_"))]:
+    del os.environ[_name]
+os.environ |= dict.fromkeys(["KUBECONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], f"{_CACHE}/absent")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402

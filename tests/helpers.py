@@ -6,9 +6,12 @@ from pathlib import Path
 import nbformat
 from safetensors.torch import load_file
 
+from scripts.floors import WALK_THROUGHS
+
 ROOT = Path(__file__).parents[1]
 # Found on disk and not through the package, so that a notebook that the package misses is still tested.
 NOTEBOOKS = sorted(path for path in ROOT.glob("[!.]*/*.ipynb") if path.parent.name != "runs")
+TRAINING_NOTEBOOKS = [path for path in NOTEBOOKS if path.stem not in WALK_THROUGHS]
 TRAINBOOK = [sys.executable, "-m", "trainbook"]
 
 
@@ -54,3 +57,10 @@ def contents_of(folder):
 def outputs_of(notebook_path):
     cells = nbformat.read(notebook_path, as_version=4).cells
     return [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def write_notebook(*cells, parameters="output_dir = None\nrate = 1\nname = None"):
+    first = nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})
+    kernel = {"name": "a-kernel-that-is-not-installed", "display_name": "Gone", "language": "python"}
+    cells = [first, *map(nbformat.v4.new_code_cell, cells)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), "mine.ipynb")

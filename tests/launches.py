@@ -19,22 +19,26 @@ def wait_until(condition, seconds):
         time.sleep(0.05)
 
 
-class Launch:
+class Process:
     """On the CPU whatever the machine has, since exactness is promised there. faults.py explains `fault`."""
 
     started = []  # noqa: RUF012
 
-    def __init__(self, notebook, parameters, workers=1, fault=None, cwd=".", **variables):
+    def __init__(self, command, fault=None, cwd=".", **variables):
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
         if fault:
             environment |= {"FAULT": fault, "PYTHONSTARTUP": str(Path(__file__).with_name("faults.py"))}
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*TRAINBOOK, "run", notebook, "--workers", str(workers), *flags(parameters)],
-            env=environment, cwd=cwd, stdout=self._log, stderr=subprocess.STDOUT, start_new_session=True,
+            command, env=environment, cwd=cwd, stdout=self._log, stderr=subprocess.STDOUT, start_new_session=True,
         )  # fmt: skip
         self.family = {psutil.Process(self.process.pid)}
-        Launch.started.append(self)
+        Process.started.append(self)
+
+    @classmethod
+    def kill_all(cls):
+        while cls.started:
+            cls.started.pop().kill_everything()
 
     @property
     def output(self):
@@ -79,3 +83,8 @@ class Launch:
         self.paused_kernel()
         self.kill_everything()
         Path("paused").unlink()
+
+
+class Launch(Process):
+    def __init__(self, notebook, parameters, workers=1, **options):
+        super().__init__([*TRAINBOOK, "run", notebook, "--workers", str(workers), *flags(parameters)], **options)

@@ -3,23 +3,16 @@ import os
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
 
-from tests.helpers import NOTEBOOKS, TRAINBOOK, call, contents_of, outputs_of, succeed
+from tests.helpers import NOTEBOOKS, TRAINBOOK, call, contents_of, outputs_of, succeed, write_notebook
 from trainbook import gallery
-from trainbook.cli import main, parse_value
+from trainbook.cli import main
 from trainbook.errors import TrainbookError
 from trainbook.launchers.local import Layout
+from trainbook.parameter_flags import parse_value
 
 pytestmark = pytest.mark.offline
-
-
-def write_notebook(*cells, parameters="output_dir = None\nrate = 1\nname = None"):
-    first = nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})
-    kernel = {"name": "a-kernel-that-is-not-installed", "display_name": "Gone", "language": "python"}
-    cells = [first, *map(nbformat.v4.new_code_cell, cells)]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), "mine.ipynb")
 
 
 @pytest.mark.parametrize("argument", ["--help", "list"])

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
-from tests.helpers import NOTEBOOKS, contents_of, largest_gap, log_of, outputs_of, results_of, weights_of
+from tests.helpers import TRAINING_NOTEBOOKS, contents_of, largest_gap, log_of, outputs_of, results_of, weights_of
 from tests.launches import Launch, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
@@ -49,9 +49,9 @@ TINY["fine_tune_photos:ResNet"] = lambda fixture: {
     "trained_share": 1,
 }
 TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
-THOROUGH = [path.stem for path in NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
+THOROUGH = [path.stem for path in TRAINING_NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
 AUGMENTED = [name for name in TINY if name.startswith(("cnn_fashion_mnist", "fine_tune_photos"))]
-every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in NOTEBOOKS)}))
+every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in TRAINING_NOTEBOOKS)}))
 thoroughly = pytest.mark.parametrize("name", THOROUGH)
 launcher_alone = pytest.mark.parametrize("name", ["bert_yelp"])  # which does the same for any notebook
 
@@ -65,8 +65,7 @@ EXACT = {"dropout": 0, "learning_rate": 0.1, "training_args": FP32_SGD}
 @pytest.fixture(autouse=True)
 def leave_no_process():
     yield
-    while Launch.started:
-        Launch.started.pop().kill_everything()
+    Launch.kill_all()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from scripts.floors import CEILINGS, FLOORS, shortfalls
-from tests.helpers import NOTEBOOKS
+from tests.helpers import TRAINING_NOTEBOOKS
 
 pytestmark = pytest.mark.offline
 
@@ -23,5 +23,5 @@ def test_a_loss_must_stay_under_its_baseline(loss, problems):
 
 def test_every_notebook_has_floors_for_the_tests_and_for_the_gpu_workflow():
     assert {name: set(presets) for name, presets in (FLOORS | CEILINGS).items()} == {
-        path.stem: {"sample", "laptop"} for path in NOTEBOOKS
+        path.stem: {"sample", "laptop"} for path in TRAINING_NOTEBOOKS
     }

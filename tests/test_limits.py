@@ -10,9 +10,9 @@ from PIL import Image
 
 from tests.tables import read, table_of
 from trainbook import limits
-from trainbook.cli import read_parameter_file
 from trainbook.errors import TrainbookError
 from trainbook.images import open_image
+from trainbook.parameter_flags import read_parameter_file
 from trainbook.t0.mixture_files import read_entries
 
 pytestmark = pytest.mark.offline

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import xxhash
 
-# Of run.json, results.json, predictions.json and a checkpoint's manifest.
+# Of run.json, results.json, predictions.json, published.json, a checkpoint's manifest and a job's arguments.
 FORMAT_VERSION = 1
 
 

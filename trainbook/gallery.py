@@ -56,19 +56,30 @@ def parameter_values(notebook: NotebookNode) -> dict[str, Any]:
         raise TrainbookError(f"Correct line {error.lineno} of the parameters cell: {error.msg}.") from None
 
 
-def read_standalone(path: Path) -> NotebookNode:
-    """The notebook as a report starts out: no outputs, no twin, and its pictures inside it."""
+def read_without_outputs(path: Path) -> NotebookNode:
     notebook = read(path)
-    notebook.metadata.pop("jupytext", None)
+    for key in ("jupytext", "widgets"):
+        notebook.metadata.pop(key, None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-        for picture in _pictures(cell, path.parent):
+    return notebook
+
+
+def read_standalone(path: Path) -> NotebookNode:
+    """The notebook as a report starts out: no outputs, no twin, and its pictures inside it."""
+    notebook = read_without_outputs(path)
+    embed_pictures(notebook, path.parent)
+    return notebook
+
+
+def embed_pictures(notebook: NotebookNode, *folders: Path) -> None:
+    for cell in notebook.cells:
+        for picture in [picture for folder in folders for picture in _pictures(cell, folder)]:
             encoded = base64.b64encode(picture.read_bytes()).decode()
             cell.setdefault("attachments", {})
             cell.attachments[picture.name] = {"image/png": encoded}
             cell.source = cell.source.replace(f"(figures/{picture.name})", f"(attachment:{picture.name})")
-    return notebook
 
 
 def copy(name: str, destination: Path) -> Path:

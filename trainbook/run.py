@@ -14,7 +14,7 @@ import torch
 from transformers import PreTrainedModel
 
 import trainbook
-from trainbook import run_folder, training_args, workers
+from trainbook import publishing, run_folder, training_args, workers
 from trainbook.errors import RunFolderError
 from trainbook.files import read_json, write_json, write_whole
 from trainbook.hardware import device_name
@@ -39,7 +39,7 @@ class OfficialForm(dict[str, Any]):
 
 
 class Run:
-    """Starting one checks `training_args`, connects the workers and claims `output_dir`."""
+    """Starting one checks `training_args`, connects the workers and claims `output_dir` and `publish`."""
 
     def __init__(self, notebook: str, settings: Settings) -> None:
         quiet_libraries()
@@ -55,6 +55,8 @@ class Run:
         self._started, self._earlier_seconds = time.monotonic(), 0.0
         self._data: dict[str, Any] = {}
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
+        if settings.publish and self.is_main:
+            publishing.reserve(self.folder, settings.publish)
         where = f"{workers.count()} x " * (workers.count() > 1) + self.device.type
         say(f"{notebook}, preset {settings.preset}: training on {where} in {self.precision}.")
         if self.device.type == "cuda" and workers.count() == 1 and (gpus := torch.cuda.device_count()) > 1:
@@ -115,6 +117,9 @@ class Run:
                 write_json(self.folder.predictions, predictions)
             write_json(self.folder.results, results)
         print(f"Saved the model and results in {self.folder.path}")
+        if self.settings.publish:
+            publishing.publish(self.folder, self.settings.publish)
+            print(f"Published them to {self.settings.publish}")
 
     def bind(self, recipe: Recipe, describe_change: Callable[[Recipe, Recipe], str | None]) -> Path:
         """Tie the folder to the training that is about to start. For `train`, on worker 0."""

@@ -1,7 +1,7 @@
 """From a notebook's parameters and presets to checked, typed settings."""
 
+import os
 from collections.abc import Mapping, Sequence
-from os import PathLike, fspath
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.parameters import assignments, refuse_unknown
+from trainbook.publishing import check_url
 from trainbook.run_folder import RunFolder
 from trainbook.structures import parse_yaml
 
@@ -50,6 +51,7 @@ class Settings(BaseModel):
         "data",
         "data_config",
         "predict",
+        "publish",
         "training_args",
     }
 
@@ -57,6 +59,7 @@ class Settings(BaseModel):
     data: Annotated[str, Field(min_length=1)]
     model: Annotated[str, Field(min_length=1)]
     output_dir: Annotated[str, Field(min_length=1)] | None = None
+    publish: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch_size: PositiveInt
     learning_rate: PositiveFloat
@@ -74,7 +77,7 @@ class Settings(BaseModel):
         allowed = (get_origin(annotation) or annotation, *get_args(annotation))
         if isinstance(value, bool) and bool not in allowed:  # pydantic would read True as 1
             raise ValueError("it cannot be true or false")
-        return fspath(value) if isinstance(value, PathLike) else value
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @classmethod
     def from_notebook(cls, variables: Mapping[str, Any], presets: Mapping[str, Sequence[Any]]) -> Self:
@@ -85,8 +88,10 @@ class Settings(BaseModel):
         """
         _refuse_unknown_injected(variables.get("In", []))
         given = {name: variables[name] for name in cls.model_fields if variables.get(name) is not None}
+        if "publish" in given:
+            check_url(given["publish"])
         if "predict" in given and "output_dir" in given:
-            earlier = RunFolder(str(given["output_dir"])).finished_settings()
+            earlier = RunFolder(str(given["output_dir"])).finished_settings() | {"publish": None}
             given = {name: value for name, value in earlier.items() if value is not None} | given
         preset = given.setdefault("preset", "laptop" if "data" in given else "sample")
         if preset not in PRESET_NAMES:
@@ -100,6 +105,14 @@ class Settings(BaseModel):
             raise TrainbookError(
                 f"Parameter {name} cannot be {values.get(name)!r}: {expected_instead(error)}."
             ) from None
+
+
+def common_parameters(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are set in `variables`, for a notebook that sends another one off and trains nothing itself."""
+    _refuse_unknown_injected(variables.get("In", []))
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise TrainbookError("Each worker would submit a job of its own. Leave --workers out, and set nodes.")
+    return {name: variables[name] for name in Settings.model_fields if variables.get(name) is not None}
 
 
 def expected_instead(error: ValidationError) -> str:

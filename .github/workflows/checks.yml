@@ -30,4 +30,5 @@ jobs:
         run: |
           "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools" --override-channels -c conda-forge actionlint
           echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+          echo "$CONDA/condabin" >> "$GITHUB_PATH"
       - run: .ci/run

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,12 +75,21 @@ class Outcome:
     report: Path | None
     error: str | None = None
     stopped: bool = False
+    lost_peer: bool = False  # nothing failed on this machine: another one went away, or was told to stop
 
 
 def launch(
-    notebook: nbformat.NotebookNode, parameters: dict[str, Any], layout: Layout, folder: RunFolder | None
+    notebook: nbformat.NotebookNode,
+    parameters: dict[str, Any],
+    layout: Layout,
+    folder: RunFolder | None,
+    should_stop: Callable[[], bool] | None = None,
+    has_lost_peer: Callable[[], bool] = lambda: False,
 ) -> Outcome:
-    """Run the notebook on each worker. `folder` gets the report, and is `None` on all nodes but the first."""
+    """Run the notebook on each worker. `folder` gets the report, and is `None` on all nodes but the first.
+
+    Both functions are polled. `should_stop` counts as a SIGTERM, and `has_lost_peer` as a worker's failure.
+    """
     was_finished = folder is not None and folder.is_finished
     signals: list[int] = []
     with tempfile.TemporaryDirectory(prefix="trainbook-") as scratch, handling_stop_signals(signals.append):
@@ -92,7 +102,7 @@ def launch(
                 _command(job, layout), env=_environment(layout), stdin=subprocess.DEVNULL, stderr=log,
                 start_new_session=True,
             )  # fmt: skip
-        failures = _watch(process, job, signals)
+        failures = _watch(process, job, signals, should_stop, has_lost_peer)
         if process.returncode == 0:
             return Outcome(0, _keep_report(job / "0.ipynb", folder) if folder else None)
 
@@ -101,11 +111,20 @@ def launch(
         # A failed attempt never replaces the report of a finished run, or enters a folder that refused it.
         report = _keep_report(job / f"{failure['rank']}.ipynb", None if was_finished or refused else folder)
         saved = failure.get("kind") == RunStopped.__name__
+        is_knock_on = saved or bool(_LOST_PEER.search(failure["error"])) or (not failures and has_lost_peer())
+        lost_peer = layout.nodes > 1 and is_knock_on and not signals
         if saved or signals:
             message = failure["error"] if saved else "Stopped, with no new checkpoint."
-            return Outcome(128 + (signals[0] if signals else signal.SIGTERM), report, message, stopped=True)
+            exit_code = 128 + (signals[0] if signals else signal.SIGTERM)
+            return Outcome(exit_code, report, message, stopped=True, lost_peer=lost_peer)
+        if lost_peer and not failures:
+            return Outcome(1, report, "Another node went away. Its log has the cause.", lost_peer=True)
         worker = f"worker {failure['rank']}: " if layout.is_distributed and failures else ""
-        return Outcome(1, report, worker + failure["error"])
+        return Outcome(1, report, worker + failure["error"], lost_peer=lost_peer)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _count_from_environment(name: str, default: int) -> int:
@@ -130,8 +149,7 @@ def _environment(layout: Layout) -> dict[str, str]:
     inherited = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
     environment = {name: value for name, value in os.environ.items() if name not in inherited}
     if layout.is_distributed:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        environment.setdefault("OMP_NUM_THREADS", str(max(cores // layout.workers, 1)))
+        environment.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // layout.workers, 1)))
         if layout.nodes == 1 or _is_loopback(environment["PET_MASTER_ADDR"]):
             environment.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     return environment
@@ -144,7 +162,13 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _watch(process: subprocess.Popen[bytes], job: Path, signals: list[int]) -> list[dict[str, Any]]:
+def _watch(
+    process: subprocess.Popen[bytes],
+    job: Path,
+    signals: list[int],
+    should_stop: Callable[[], bool] | None,
+    has_lost_peer: Callable[[], bool],
+) -> list[dict[str, Any]]:
     """Wait for the end, pass a request to stop on to the workers, and return their failures."""
     root = psutil.Process(process.pid)
     family = {root}  # remembered, because a killed worker's kernel is no longer anyone's child
@@ -156,13 +180,16 @@ def _watch(process: subprocess.Popen[bytes], job: Path, signals: list[int]) -> l
                 family.update(root.children(recursive=True))
             states = _worker_states(job)
             failures = [state for state in states if state.get("error")]
-            if failures:
+            if failures or has_lost_peer():
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+            if should_stop and should_stop() and not signals:
+                signals.append(signal.SIGTERM)
             if signals and not asked_to_stop:
                 asked_to_stop = True
                 if not states:
                     break
-                print("Stopping after this step. Press Ctrl-C again to quit without saving.", file=sys.stderr)
+                hint = " Press Ctrl-C again to quit without saving." * (signal.SIGINT in signals)
+                print(f"Stopping after this step.{hint}", file=sys.stderr)
                 for state in states:
                     with suppress(ProcessLookupError):
                         os.kill(state["pid"], signal.SIGTERM)

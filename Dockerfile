@@ -1,0 +1,23 @@
+# The image that a cluster's jobs run in. It holds libraries only: a job brings its notebook along.
+#
+#   docker build -t REGISTRY/trainbook:TAG .
+#   docker build -t REGISTRY/trainbook:TAG-determined --build-arg EXTRAS=determined .
+#
+# PyPI's torch brings its own CUDA libraries, so the one image serves CPUs and NVIDIA GPUs.
+FROM python:3.11-slim-bookworm
+
+ARG EXTRAS=s3
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+
+# The pinned libraries first, in a layer that outlasts changes to trainbook.
+COPY requirements.txt /opt/trainbook/
+RUN grep -v -e '^-e' -e '^jupyterlab' -e '^nbmake' /opt/trainbook/requirements.txt > /opt/trainbook/pins.txt \
+    && pip install -r /opt/trainbook/pins.txt
+COPY . /opt/trainbook/
+RUN pip install -c /opt/trainbook/pins.txt "/opt/trainbook[${EXTRAS}]"
+
+# A cluster may run the pod as any user, and the caches need a home.
+ENV HOME=/workspace USER=trainbook
+RUN mkdir -m 1777 /workspace
+WORKDIR /workspace
+CMD ["trainbook", "list"]

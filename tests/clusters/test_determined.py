@@ -1,0 +1,142 @@
+import json
+import shlex
+import shutil
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from referencing import Registry
+from referencing.jsonschema import DRAFT7
+
+from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
+from tests.clusters.servers import free_ports, schema_file
+from tests.helpers import NOTEBOOKS, ROOT, flags, largest_gap, log_of, weights_of
+from tests.launches import Process, wait_until
+from trainbook.cli import main
+
+pytestmark = [pytest.mark.slow, pytest.mark.offline]
+PYTHON = DETERMINED / "bin" / "python"
+CONFIGS = ROOT / "language-modeling" / "configs"
+
+
+def optional_ref(validator, url, instance, schema):
+    if instance is not None:
+        yield from validator.descend(instance, {"$ref": url})
+
+
+def union(validator, members, instance, schema):
+    if sum(validator.evolve(schema=member).is_valid(instance) for member in members["items"]) != 1:
+        yield jsonschema.ValidationError(f"{instance} does not match exactly one member")
+
+
+def checks(validator, named, instance, schema):
+    for message, check in named.items():
+        if not validator.evolve(schema=check).is_valid(instance):
+            yield jsonschema.ValidationError(message)
+
+
+def disallow(validator, names, instance, schema):
+    yield from (jsonschema.ValidationError(names[name]) for name in names if name in (instance or {}))
+
+
+@pytest.fixture(scope="module")
+def validator():
+    """With Determined's own keywords, which plain jsonschema would skip."""
+    keywords = {"optionalRef": optional_ref, "union": union, "checks": checks, "disallowProperties": disallow}
+    schemas = {schema["$id"]: schema for schema in json.loads(schema_file(EXPERIMENT_SCHEMAS).read_text())}
+    for schema in schemas.values():
+        del schema["$schema"]  # it would switch back to the stock validator at each reference
+    registry = Registry().with_resources((url, DRAFT7.create_resource(schema)) for url, schema in schemas.items())
+    (root,) = [schema for url, schema in schemas.items() if url.endswith("/experiment.json")]
+    return jsonschema.validators.extend(jsonschema.Draft7Validator, keywords)(root, registry=registry)
+
+
+def experiment(notebook, *arguments):
+    assert main(["submit", notebook, "--to", "determined", "--out", "experiment", *map(str, arguments)]) == 0
+    return yaml.safe_load(Path("experiment/const.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", [path.stem for path in NOTEBOOKS])
+@pytest.mark.parametrize("volume", ["claim", "/shared:/data"])
+def test_every_notebooks_config_passes_the_schemas(name, volume, validator):
+    options = shlex.split("--nodes 2 --gpus 4 --cpu 8 --memory 8Gi --image image --env A=b --secret hub:HF_TOKEN")
+    config = experiment(name, *options, "--volume", volume, *flags({"training_args": {"type": "x"}, "seed": None}))
+    validator.validate(config)
+    assert config["resources"]["slots_per_trial"] == 8
+    assert config["searcher"]["smaller_is_better"] == (name in ("word_lm", "bert_pretraining", "t0_multitask"))
+
+
+@pytest.mark.parametrize(("file", "slots", "batch_size"), [("const.yaml", 1, 20), ("distributed.yaml", 8, 50)])
+def test_word_lm_gives_the_two_classic_experiments(file, slots, batch_size, validator):
+    config = experiment("word_lm", "-f", CONFIGS / file, "--workers", slots)
+    validator.validate(config)
+    assert (config["resources"]["slots_per_trial"], config["hyperparameters"]["batch_size"]) == (slots, batch_size)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"resources": {"slots_per_trail": 8}},
+        {"searcher": {"name": "singel"}},
+        {"hyperparameters": {"options": {"type": "x"}}},
+        {"bind_mounts": [{"host_path": "relative", "container_path": "/data"}]},
+    ],
+)
+def test_the_schemas_have_teeth(slip, validator):
+    assert not validator.is_valid(experiment("word_lm") | slip)
+
+
+def test_the_entry_point_runs_without_a_master(exact, volume, one_worker, tmp_path):
+    config = experiment("bert_yelp", "--volume", f"{volume}:{volume}", *flags(exact))
+    command = [PYTHON, *config["entrypoint"].split()[1:]]
+    Process(command, cwd="experiment", XDG_DATA_HOME=str(tmp_path / "storage")).succeed()
+    (results,) = Path("storage").rglob("results.json")
+    assert (results.parent / "report.ipynb").exists()
+    assert largest_gap(weights_of(results.parent), weights_of(one_worker)) == 0
+
+
+def test_a_preempted_trial_resumes_in_new_containers(exact, volume, one_worker, tmp_path, record_property):
+    experiment("bert_yelp", "--volume", f"{volume}:{volume}", *flags(exact))
+
+    def containers(attempt, latest="", **options):
+        rendezvous, *ports = map(str, free_ports(3))
+        script = Path(__file__).with_name("determined_container.py")
+        return [
+            Process(
+                [PYTHON, script, tmp_path, str(rank), "2", latest], C10D_PORT=rendezvous, PORTS=" ".join(ports),
+                cwd=shutil.copytree("experiment", f"{attempt}{rank}"), OMP_NUM_THREADS="1", **options,
+            )
+            for rank in (0, 1)
+        ]  # fmt: skip
+
+    def reports(group):
+        lines = map(json.loads, Path("reports.jsonl").read_text().splitlines())
+        return [line for line in lines if line["group"] == group]
+
+    chief, other = containers("first", fault="pause:step:7:0")
+    wait_until(lambda: chief.has_ended() or Path("first0/paused").exists(), 600)
+    Path("preempt").touch()
+    wait_until(lambda: "Stopping" in chief.output, 30)
+    time.sleep(1)  # for the signal to reach the kernel
+    Path("first0/paused").unlink()
+    assert "Stopped and saved at step 7" in chief.succeed().output
+    other.succeed()
+    Path("preempt").unlink()
+    assert reports("checkpoint")[-1]["step"] == 7
+
+    chief, other = containers("second", reports("checkpoint")[-1]["name"])
+    assert "Resuming from checkpoint-7" in chief.succeed().output
+    other.succeed()
+    final = Path("storage", reports("checkpoint")[-1]["name"])
+    record_property("largest_gap", gap := largest_gap(weights_of(final), weights_of(one_worker)))
+    assert gap < 1e-5
+    expected = log_of(one_worker)
+    assert [line["step"] for line in reports("training")] == list(range(1, 13))
+    assert [line["metrics"]["loss"] for line in reports("training")] == pytest.approx(
+        [line["loss"] for line in expected], rel=1e-4
+    )
+    validated = {line["step"]: line["validation_accuracy"] for line in expected if "validation_accuracy" in line}
+    assert {line["step"]: line["metrics"]["score"] for line in reports("validation")} == validated
+    assert "accuracy" in reports("results")[0]["metrics"]

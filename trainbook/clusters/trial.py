@@ -1,0 +1,113 @@
+"""What each container of a Determined trial runs, in the experiment's folder. It also runs without a master."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainbook import gallery
+from trainbook.clusters import experiment
+from trainbook.clusters.trial_reports import Reporter
+from trainbook.errors import TrainbookError
+from trainbook.launchers.ending import conclude
+from trainbook.launchers.local import Layout, launch
+from trainbook.launchers.roll_call import RollCall
+from trainbook.parameters import refuse_unknown
+from trainbook.run_folder import RunFolder
+from trainbook.structures import read_yaml
+
+RENDEZVOUS_PORT = 29400  # unless the master assigns one
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What the master tells a container."""
+
+    parameters: dict[str, Any]
+    layout: Layout
+    chief: str = "127.0.0.1"
+    latest_checkpoint: str | None = None
+
+
+def main() -> int:
+    try:
+        import determined
+    except ImportError:
+        sys.exit(
+            "Error: A trial needs Determined: pip install 'trainbook[determined]', in an environment of its own."
+        )
+    try:
+        assignment = assignment_from(determined.get_cluster_info())
+        layout = assignment.layout
+        # To Determined a container is one worker: this process, which starts the real ones.
+        containers = determined.core.DistributedContext(
+            rank=layout.node_rank, size=layout.nodes, local_rank=0, local_size=1,
+            cross_rank=layout.node_rank, cross_size=layout.nodes, chief_ip=assignment.chief,
+        )  # fmt: skip
+        with determined.core.init(
+            distributed=containers, preempt_mode=determined.core.PreemptMode.ChiefOnly
+        ) as core:
+            return run_trial(core, assignment)
+    except TrainbookError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+
+
+def assignment_from(info: Any) -> Assignment:
+    if info is None or info.task_type != "TRIAL":
+        config = read_yaml(Path(experiment.CONFIG), "Write it again with `trainbook submit --to determined`.")
+        slots = config.get("resources", {}).get("slots_per_trial", 1)
+        return Assignment(experiment.parameters_in(config), Layout(max(slots, 1)))
+    layout = Layout(max(len(info.slot_ids), 1), len(info.container_addrs), info.container_rank)
+    return Assignment(dict(info.trial.hparams), layout, info.container_addrs[0], info.latest_checkpoint)
+
+
+def run_trial(core: Any, assignment: Assignment) -> int:
+    """Exits with 0 when preempted, as Determined expects of a trial that it may start again."""
+    notebook, layout = gallery.read(Path(experiment.NOTEBOOK)), assignment.layout
+    declared = gallery.parameter_values(notebook)
+    refuse_unknown(assignment.parameters, declared)
+    folder = _restored_folder(core, assignment)
+    parameters = assignment.parameters | ({"output_dir": str(folder.path)} if "output_dir" in declared else {})
+    if folder.is_finished:
+        if not layout.is_first_node:
+            return 0
+        layout = Layout(1)
+    _tell_torchrun(layout, assignment.chief)
+    reporter = Reporter(core, folder) if layout.is_first_node else None
+    roll_call = RollCall(layout)
+    roll_call.gather()
+    outcome = launch(
+        notebook, parameters, layout, folder if reporter else None,
+        should_stop=reporter.poll if reporter else None, has_lost_peer=roll_call.has_lost_a_node,
+    )  # fmt: skip
+    roll_call.leave(done=outcome.exit_code == 0)
+    if reporter:
+        reporter.finish()
+    preempted = bool(reporter and reporter.preempted)
+    if layout.nodes > 1 and (reporter or outcome.lost_peer):  # only the chief knows why they were all stopped
+        preempted = core.distributed.broadcast(preempted)
+    conclude(outcome, folder if reporter else None, (declared | parameters).get("publish"))
+    return 0 if preempted else outcome.exit_code
+
+
+def _restored_folder(core: Any, assignment: Assignment) -> RunFolder:
+    from determined.core import DownloadMode
+
+    # The same path in every container, since worker 0 tells the others where to resume from.
+    folder = RunFolder("run")
+    if assignment.latest_checkpoint:
+        core.checkpoint.download(assignment.latest_checkpoint, folder.path, DownloadMode.NoSharedDownload)
+        (folder.path / "metadata.json").unlink(missing_ok=True)  # Determined's own
+    return folder
+
+
+def _tell_torchrun(layout: Layout, chief: str) -> None:
+    port = os.environ.get("C10D_PORT", RENDEZVOUS_PORT)
+    variables = {"NNODES": layout.nodes, "NODE_RANK": layout.node_rank, "MASTER_ADDR": chief, "MASTER_PORT": port}
+    os.environ.update({f"PET_{name}": str(value) for name, value in variables.items()})
+
+
+if __name__ == "__main__":
+    sys.exit(main())
