@@ -130,9 +130,13 @@ def s3_server(folder):
     """Yields the variables that reach it. It has one bucket, `models`."""
     import s3fs
 
-    key, secret = secrets.token_hex(8), secrets.token_hex(16)
-    identity = {"name": "test", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    key, secret, admins_secret = (secrets.token_hex(16) for _ in range(3))
+    users = {key: (secret, ["Read:models", "Write:models", "List:models"]), "admin": (admins_secret, ["Admin"])}
+    identities = [
+        {"name": name, "credentials": [{"accessKey": name, "secretKey": password}], "actions": actions}
+        for name, (password, actions) in users.items()
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     flags = [
@@ -148,5 +152,5 @@ def s3_server(folder):
 
     with serving(folder, "weed", "server", *flags):
         wait_until(answers, 120)
-        s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=endpoint).mkdir("models")
+        s3fs.S3FileSystem(key="admin", secret=admins_secret, endpoint_url=endpoint).mkdir("models")
         yield {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}

@@ -68,12 +68,15 @@ def test_nothing_else_is_overwritten_here_or_there(place):
 
 
 def test_a_broken_upload_is_never_fetched_and_can_be_repeated(place, monkeypatch):
-    run, files = finished("run"), type(fsspec.core.url_to_fs(place)[0])
-    with (
-        monkeypatch.context() as broken,
-        pytest.raises(TrainbookError, match="Try again with: trainbook publish run"),
-    ):
-        broken.setattr(files, "_put_file" if files.async_impl else "put_file", None)
+    run, prepare = finished("run"), publishing._Destination.prepared_path_of
+
+    def lose_the_connection_at_the_end(destination, name):
+        if name == FILES[-1]:
+            raise ConnectionResetError
+        return prepare(destination, name)
+
+    with monkeypatch.context() as broken, pytest.raises(TrainbookError, match="again with: trainbook publish run"):
+        broken.setattr(publishing._Destination, "prepared_path_of", lose_the_connection_at_the_end)
         publishing.publish(run, place)
     with pytest.raises(TrainbookError, match="holds no finished run"):
         publishing.fetch(place, RunFolder("back"))
@@ -105,11 +108,11 @@ def test_a_strange_listing_is_refused(listing, expected):
 
 
 @pytest.mark.parametrize(
-    "url", ["s3://me:swordfish@bucket/run", "s3://me:sword/fish@bucket", "https://host/a?sword"]
+    "url", ["s3://me:hunter2@bucket/run", "s3://me:hunter/2@bucket", "https://host/a?hunter2"]
 )
 def test_credentials_in_a_url_reach_neither_the_terminal_nor_a_folder(url, capsys):
     assert main(["run", "bert_yelp", "-p", "publish", url]) == 2
-    assert "sword" not in "".join(capsys.readouterr())
+    assert "hunter" not in "".join(capsys.readouterr())
     assert list(Path().iterdir()) == []
 
 
