@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUN ?= .venv/bin/python
 READY := $(if $(filter .venv/bin/python,$(RUN)),.venv/ready)
 
-.PHONY: run setup lab test test-all test-slow test-offline lint notebooks bench bench-scale check-gpu
+.PHONY: run setup lab test test-all test-slow test-offline lint notebooks site bench bench-scale check-gpu
 
 run: $(READY)  ## fine-tune BERT on the bundled sample
 	@$(RUN) -m trainbook run bert_yelp
@@ -40,6 +40,9 @@ lint: $(READY)
 
 notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twins
 	$(RUN) -m scripts.refresh_notebooks $(NAME)
+
+site: $(READY)  ## the manual and the notebooks as a static site in site/; fails on a broken link
+	$(RUN) -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs/site . site
 
 bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)

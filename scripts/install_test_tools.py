@@ -56,7 +56,8 @@ def download_schemas(folder: Path, github: str = _GITHUB) -> None:
     for name, tag in CRDS.items():
         crd = download(f"kubeflow/trainer/{tag}/manifests/base/crds/{name}.yaml")
         (folder / f"{name}.yaml.gz").write_bytes(gzip.compress(crd))
-    schemas, wanted = {}, {"experiment.json"}
+    schemas: dict[str, object] = {}
+    wanted = {"experiment.json"}
     while missing := wanted - schemas.keys():
         name = missing.pop()
         text = download(f"determined-ai/determined/{DETERMINED_VERSION}/schemas/expconf/v0/{name}").decode()

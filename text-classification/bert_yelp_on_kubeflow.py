@@ -79,6 +79,7 @@ import pandas as pd
 from transformers import pipeline
 
 from trainbook import clusters, plots
+from trainbook.errors import TrainbookError
 from trainbook.progress import quiet_libraries, say
 from trainbook.settings import common_parameters
 
@@ -94,6 +95,8 @@ quiet_libraries()
 handed_on = common_parameters(globals())
 if to != "local":
     handed_on.pop("output_dir", None)  # a cluster's job writes to its volume
+    if not (volume or publish):
+        raise TrainbookError("The model would vanish with the pods. Set volume or publish, or better both.")
 
 spec = clusters.JobSpec(
     notebook, to=to, parameters=handed_on, nodes=nodes, gpus=gpus, cpu=cpu, memory=memory,

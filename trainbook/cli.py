@@ -36,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif arguments.command == "copy":
             copied = gallery.copy(arguments.name, Path(arguments.directory).expanduser())
             print(f"Copied to {copied}. Edit it, then: trainbook run {shlex.quote(str(copied))}")
+        elif arguments.command == "compare":
+            from trainbook.comparing import compare  # only here, since the plots bring in torch
+
+            compare(arguments.runs, arguments.plot)
         elif arguments.command == "submit":
             submit_command.submit(arguments)
         elif arguments.command == "publish":
@@ -67,6 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     copy = commands.add_parser("copy", help="make an editable copy of a notebook")
     copy.add_argument("name", metavar="NAME")
     copy.add_argument("directory", metavar="DIR", nargs="?", default=".", help="default: the current folder")
+
+    compare = commands.add_parser("compare", help="show finished runs side by side, and plot their curves")
+    compare.add_argument("runs", metavar="RUN", nargs="+", type=Path, help="a finished run's folder")
+    compare.add_argument("--plot", metavar="FILE", type=Path, default="compare.png", help="default: %(default)s")
 
     submit_command.add_arguments(commands.add_parser("submit", help="send a notebook to a cluster"))
 

@@ -100,6 +100,10 @@ def lengths_and_padding(lengths: ArrayLike, cut_at: int, computed: Mapping[str, 
         right.legend(loc="lower right")
 
 
+def smoothed(losses: "pd.Series[float]") -> "pd.Series[float]":
+    return losses.rolling(max(len(losses) // 8, 1), center=True, min_periods=1).mean()
+
+
 def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
     """The loss, the learning rate and each validation score in a run's log."""
     if log.empty:
@@ -108,8 +112,7 @@ def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
     with figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
         loss, rate, *others = panels
         loss.plot(log["step"], log["loss"], color=GREY, linewidth=1, label="as logged")
-        smooth = log["loss"].rolling(max(len(log) // 8, 1), center=True, min_periods=1).mean()
-        loss.plot(log["step"], smooth, color=BLUE, label="smoothed")
+        loss.plot(log["step"], smoothed(log["loss"]), color=BLUE, label="smoothed")
         loss.set(title="Training loss")
         loss.legend(loc="upper right")
         rate.plot(log["step"], log["learning_rate"], color=BLUE)

@@ -8,7 +8,7 @@ from trainbook.clusters.order import Order
 from trainbook.clusters.spec import JobSpec
 from trainbook.errors import TrainbookError
 
-CONFIG, NOTEBOOK = "const.yaml", "notebook.ipynb"
+CONFIG, NOTEBOOK, RUN = "const.yaml", "notebook.ipynb", "run"
 # Each notebook names its own validation score, so a trial reports it under this name too.
 SEARCHER_METRIC = "score"
 
@@ -17,7 +17,7 @@ def config(spec: JobSpec, order: Order) -> dict[str, Any]:
     if spec.namespace:
         raise TrainbookError("Determined chooses the namespace by workspace. Leave namespace out.")
     code = "\n".join(cell.source for cell in order.notebook.cells if cell.cell_type == "code")
-    experiment = {
+    experiment: dict[str, Any] = {
         "name": spec.name,
         "entrypoint": "python3 -m trainbook.clusters.trial",
         # A bare dict would be read as a group of hyperparameters.

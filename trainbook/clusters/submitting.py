@@ -67,6 +67,7 @@ def write_experiment(spec: JobSpec, folder: str | Path | None = None) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         nbformat.write(gallery.read_standalone(gallery.find(str(spec.notebook))), path / experiment.NOTEBOOK)
         (path / experiment.CONFIG).write_text(config, encoding="utf-8")
+        (path / ".detignore").write_text(f"{experiment.RUN}/\n")  # or a run made here would pass for the trial's
     except OSError as error:
         raise TrainbookError(f"Cannot write to {path}: {error.strerror}. Choose another folder.") from None
     return path

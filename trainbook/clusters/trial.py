@@ -96,7 +96,7 @@ def _restored_folder(core: Any, assignment: Assignment) -> RunFolder:
     from determined.core import DownloadMode
 
     # The same path in every container, since worker 0 tells the others where to resume from.
-    folder = RunFolder("run")
+    folder = RunFolder(experiment.RUN)
     if assignment.latest_checkpoint:
         core.checkpoint.download(assignment.latest_checkpoint, folder.path, DownloadMode.NoSharedDownload)
         (folder.path / "metadata.json").unlink(missing_ok=True)  # Determined's own

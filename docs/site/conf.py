@@ -1,0 +1,11 @@
+"""For `make site`. The pages are the repository's own files, and notebooks show their saved outputs."""
+
+project = html_title = "trainbook"
+extensions = ["myst_nb", "sphinx_external_toc"]
+include_patterns = ["README.md", "docs/*.md", "*-*/README.md", "*-*/*.ipynb"]
+exclude_patterns = [".*"]
+external_toc_path = "docs/site/contents.yaml"
+nb_execution_mode = "off"
+myst_heading_anchors = 3
+html_theme = "furo"
+html_show_copyright = False
