@@ -26,7 +26,7 @@
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 6-layer BERT on 400 model-written reviews | SAMPLE_ROW |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | 3 min, 6.1 GB | 0.91 (0.85 to 0.95) | 0.88 |
 # | `laptop` | 12-layer BERT on 4,000 real reviews | 14 min on one worker | **0.60** (0.57 to 0.63) | 0.54 |
 #
 # The `laptop` row and this figure are `bert_yelp`'s own, since nodes share out its batches and leave its recipe
@@ -121,7 +121,7 @@ plots.table(pd.DataFrame({"the cluster needs": needs}))
 # %% [markdown]
 # ## Try it here first
 #
-# On a cluster, a slip costs a wait in the queue. Here it costs seconds. So take two steps on two workers, with
+# On a cluster, a slip costs a wait in the queue. Here it costs under a minute. So take two steps on two workers, with
 # the bundled reviews. That catches a broken cell, and also a cell that only works alone, such as one that reads
 # a file which only the first worker writes.
 

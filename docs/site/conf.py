@@ -7,5 +7,6 @@ exclude_patterns = [".*"]
 external_toc_path = "docs/site/contents.yaml"
 nb_execution_mode = "off"
 myst_heading_anchors = 3
+highlight_language = "text"
 html_theme = "furo"
 html_show_copyright = False
