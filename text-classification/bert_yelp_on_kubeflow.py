@@ -121,7 +121,7 @@ plots.table(pd.DataFrame({"the cluster needs": needs}))
 # %% [markdown]
 # ## Try it here first
 #
-# On a cluster, a slip costs a wait in the queue. Here it costs under a minute. So take two steps on two workers, with
+# On a cluster, a slip costs a wait in the queue. Here it costs a minute. So take two steps on two workers, with
 # the bundled reviews. That catches a broken cell, and also a cell that only works alone, such as one that reads
 # a file which only the first worker writes.
 
