@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUN ?= .venv/bin/python
 READY := $(if $(filter .venv/bin/python,$(RUN)),.venv/ready)
 
-.PHONY: run setup lab test test-all test-slow test-offline lint notebooks site bench bench-scale check-gpu
+.PHONY: run setup lab test test-all test-slow test-contract test-integration test-offline lint notebooks site bench bench-scale check-gpu
 
 run: $(READY)  ## fine-tune BERT on the bundled sample
 	@$(RUN) -m trainbook run bert_yelp
@@ -23,9 +23,14 @@ lab: $(READY)  ## open the notebooks in JupyterLab
 test: $(READY)  ## the tests, with every notebook under nbmake
 	$(RUN) -m pytest -m "not slow"
 
-test-slow: $(READY)  ## real workers, kills, installs, an API server and an S3 server
+test-contract: $(READY)  ## every notebook on real workers, and through kills
+	$(RUN) -m pytest -m slow tests/test_contract.py
+
+test-integration: $(READY)  ## an API server, an S3 server, installs and large models
 	$(RUN) -m scripts.install_test_tools
-	$(RUN) -m pytest -m slow
+	$(RUN) -m pytest -m slow --ignore=tests/test_contract.py
+
+test-slow: test-contract test-integration
 
 test-all: test test-slow
 

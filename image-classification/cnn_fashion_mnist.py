@@ -94,6 +94,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
+# %%
 from trainbook import plots
 from trainbook.batches import Batch
 from trainbook.hardware import reuse_freed_memory

@@ -90,6 +90,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModelForImageClassification, PreTrainedModel, pipeline
 
+# %%
 from trainbook import plots
 from trainbook.batches import Batch
 from trainbook.hardware import reuse_freed_memory

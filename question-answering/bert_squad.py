@@ -97,6 +97,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer, PreTrainedModel
 
+# %%
 from trainbook import plots
 from trainbook.batches import Batch, Batches, Row
 from trainbook.inference import map_batches

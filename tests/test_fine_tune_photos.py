@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from transformers import AutoModelForImageClassification
 
 from benchmarks.notebook_cells import run_cells, run_until_training
 from tests.helpers import TRAINBOOK, call, flags, largest_gap, results_of, succeed, weights_of
@@ -83,7 +84,8 @@ def test_fine_tuning_that_does_harm_leaves_the_probe_even_after_a_resume(tiny_di
     for _ in ("trained", "resumed"):
         notebook = run_cells(NAME, parameters)
         assert notebook["log"]["validation_accuracy"].max() < 1
-        assert largest_gap(weights_of("run"), notebook["build_model"]().state_dict()) == 0
+        saved = AutoModelForImageClassification.from_pretrained("run/model")  # the file has other names
+        assert largest_gap(saved.state_dict(), notebook["build_model"]().state_dict()) == 0
         Path("run/results.json").unlink()
 
 

@@ -78,4 +78,5 @@ def test_the_parameters_are_commented_literals_that_papermill_finds(path):
 def test_cells_are_short_plain_python(path):
     for cell in code_cells(path):
         ast.parse(cell.source)  # a shell escape would fail here, and its own failure would go unnoticed
-        assert len(cell.source.splitlines()) <= 30
+        # The parameters take a line each, and papermill wants them all in one cell.
+        assert len(cell.source.splitlines()) <= 30 or "parameters" in cell.metadata.get("tags", [])

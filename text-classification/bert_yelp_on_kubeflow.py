@@ -72,7 +72,6 @@ training_args = None  # a dict for transformers.TrainingArguments
 import json
 import shutil
 import tempfile
-import textwrap
 from dataclasses import replace
 
 import pandas as pd
@@ -164,7 +163,7 @@ say(f"Submitted {job.name}.")
 
 # %%
 for line in job.logs(follow=True):
-    say(textwrap.shorten(line, 110, placeholder=" …"))
+    say(line)
 say(f"{job.name} {job.wait()}.")
 
 # %% [markdown]

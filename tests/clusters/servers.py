@@ -91,10 +91,9 @@ class ApiServer:
     def get(self, *names):
         return json.loads(self.kubectl("get", *names, "-o", "json").stdout)
 
-    def set_status(self, kind, name, status):
-        self.kubectl(
-            "patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
-        )
+    def set_status(self, kind, name, status, *flags):
+        patch = json.dumps({"status": status})
+        self.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", patch, *flags)
 
     def install_kubeflow(self):
         for name in CRDS:

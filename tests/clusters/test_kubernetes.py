@@ -12,7 +12,7 @@ import pytest
 from tests.clusters import servers
 from tests.clusters.controller import Controller
 from tests.helpers import contents_of, flags, largest_gap, log_of, results_of, weights_of, write_notebook
-from tests.launches import wait_until
+from tests.launches import Launch, wait_until
 from trainbook.cli import main
 from trainbook.clusters import JobSpec, Status, attach, describe, submit
 from trainbook.errors import TrainbookError
@@ -218,3 +218,16 @@ def test_status_and_logs_follow_a_pod_through_a_restart(to, cluster, kubelet):
     job.delete()
     with pytest.raises(TrainbookError, match="not found"):
         job.status()
+
+
+def test_the_walk_through_goes_to_a_cluster_when_told_to(cluster, s3, volume, exact):
+    common = {name: exact[name] for name in ("model", "max_steps", "batch_size", "max_eval_examples")}
+    place = {"to": "kubeflow", "nodes": 1, "image": "image", "volume": f"claim:{volume}", "namespace": "default"}
+    walk = Launch("bert_yelp_on_kubeflow", common | place | {"publish": "s3://models/walk", "output_dir": "here"})
+    wait_until(lambda: walk.has_ended() or "Submitted" in walk.output, 600)
+    (job,) = cluster.get("trainjobs", "--namespace=default")["items"]
+    Controller(job).start(0).succeed()
+    cluster.set_status("trainjob", job["metadata"]["name"], condition("Complete"), "--namespace=default")
+    walk.succeed()
+    assert results_of("here")["steps"] == 12 and Path("here/training_report.ipynb").exists()
+    assert cluster.get("trainjobs", "--namespace=default")["items"] == []
