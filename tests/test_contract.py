@@ -155,7 +155,9 @@ def test_a_killed_run_ends_bit_identical(name, start, unbroken):
 @pytest.mark.parametrize("name", THOROUGH + AUGMENTED)
 def test_training_moves_the_weights_far_more_than_the_tolerance(name, unbroken, record_property):
     trained = (last_weights_of if name in AUGMENTED else weights_of)(unbroken(EXACT))
-    moved = largest_gap(trained, weights_of(unbroken(EXACT | {"max_steps": 0})))
+    untrained = weights_of(unbroken(EXACT | {"max_steps": 0}))
+    shared = trained.keys() & untrained.keys()  # a checkpoint and model/ name DINOv2's attention differently
+    moved = largest_gap(*({key: weights[key] for key in shared} for weights in (trained, untrained)))
     record_property("largest_gap", moved)
     assert moved > 1e-2
 
