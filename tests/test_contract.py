@@ -49,6 +49,9 @@ TINY["fine_tune_photos:ResNet"] = lambda fixture: {
     "trained_share": 1,
 }
 TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
+# In fp32, rounding tips the odd one of a CNN's million activations over a ReLU or a max-pool, and that changes a
+# gradient by far more than rounding.
+IN_FLOAT64 = {"cnn_fashion_mnist"}
 THOROUGH = [path.stem for path in TRAINING_NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
 AUGMENTED = [name for name in TINY if name.startswith(("cnn_fashion_mnist", "fine_tune_photos"))]
 every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in TRAINING_NOTEBOOKS)}))
@@ -73,9 +76,7 @@ def start(name, request):
     tiny = TINY[name](request.getfixturevalue)
 
     def launch(parameters, **options):
-        # In fp32, rounding tips the odd one of the CNN's million activations over a ReLU or a max-pool, and that
-        # changes a gradient by far more than rounding.
-        if name == "cnn_fashion_mnist" and parameters.get("training_args", {}).items() >= FP32_SGD.items():
+        if name in IN_FLOAT64 and parameters.get("training_args", {}).items() >= FP32_SGD.items():
             options["PYTHONSTARTUP"] = str(Path(__file__).with_name("double_precision.py"))
         return Launch(name.split(":")[0], SHORT | tiny | parameters, **options)
 
