@@ -1,15 +1,21 @@
 """`trainbook run` as a real process that a test can pause, signal and kill."""
 
 import os
+import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
 from tests.helpers import TRAINBOOK, flags
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def wait_until(condition, seconds):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import time
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 from safetensors.torch import load_file
 
 from tests.helpers import TRAINING_NOTEBOOKS, contents_of, largest_gap, log_of, outputs_of, results_of, weights_of
-from tests.launches import Launch, wait_until
+from tests.launches import Launch, free_ports, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
 
@@ -128,11 +127,6 @@ def as_node(rank, port):
     return {f"PET_{name}": str(value) for name, value in names.items()}
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 @every_notebook
 def test_two_workers_match_one(start, unbroken, record_property):
     start(EXACT, workers=2).succeed()
@@ -194,7 +188,7 @@ def test_two_nodes_without_a_shared_disk_match_one_worker_and_refuse_to_resume_a
     start, unbroken, record_property
 ):
     def two_nodes():
-        port = free_port()
+        (port,) = free_ports(1)
         return [start(EXACT, cwd=f"node{rank}", **as_node(rank, port)) for rank in (0, 1)]
 
     Path("node0").mkdir()

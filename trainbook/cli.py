@@ -17,7 +17,7 @@ from trainbook.launchers import local
 from trainbook.launchers.ending import conclude
 from trainbook.parameter_flags import add_notebook_arguments, given_parameters
 from trainbook.parameters import refuse_unknown
-from trainbook.run_folder import RunFolder
+from trainbook.run_folder import RunFolder, check_output_dir
 
 # By name, since they bring in torch.
 _PREDICTS = {
@@ -99,8 +99,7 @@ def _run(arguments: argparse.Namespace, argv: list[str]) -> int:
     layout = local.Layout.from_environment(arguments.workers)
 
     output_dir = (declared | parameters).get("output_dir")
-    if not isinstance(output_dir, str | int | float | None) or output_dir == "":
-        raise TrainbookError(f"Parameter output_dir cannot be {output_dir!r}: it should be a folder's path.")
+    check_output_dir(output_dir)
     if parameters.keys() == {"output_dir", "predict"} and _predict_without_notebook(path.stem, **parameters):
         return 0
     folder = None

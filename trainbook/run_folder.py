@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trainbook.errors import RunFolderError
+from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.files import FORMAT_VERSION, read_json, write_json
 
 ANOTHER_FOLDER = "Choose another output_dir, or leave it out for a new folder under runs/."
@@ -54,7 +54,11 @@ class RunFolder:
     @property
     def holds_training(self) -> bool:
         """Whether there is anything to lose. Until then, a folder takes corrected settings."""
-        return self.is_finished or self.model.exists() or any(self.path.glob("checkpoint-*/manifest.json"))
+        return self.is_finished or self.model.exists() or bool(self.sealed_checkpoints())
+
+    def sealed_checkpoints(self) -> set[Path]:
+        """Those that have a manifest. Their checksums are not read."""
+        return {manifest.parent for manifest in self.path.glob("checkpoint-*/manifest.json")}
 
     def claim(self) -> None:
         """Take the folder for this process, until `release` or the process ends."""
@@ -140,6 +144,11 @@ class RunFolder:
         return RunFolderError(
             f"Cannot write to output_dir {self.path}: {error.strerror}. Set output_dir to a writable folder."
         )
+
+
+def check_output_dir(output_dir: object) -> None:
+    if not isinstance(output_dir, str | int | float | None) or output_dir == "":
+        raise TrainbookError(f"Parameter output_dir cannot be {output_dir!r}: it should be a folder's path.")
 
 
 def release() -> None:

@@ -3,8 +3,7 @@
 import re
 import sys
 
-from tests.clusters.servers import free_ports
-from tests.launches import Process
+from tests.launches import Process, free_ports
 
 
 def expanded(text, variables):

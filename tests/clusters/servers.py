@@ -3,9 +3,8 @@
 import gzip
 import json
 import secrets
-import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
 import pytest
@@ -13,7 +12,7 @@ import yaml
 
 from scripts.install_test_tools import CRDS, SCHEMAS, SERVERS
 from tests.helpers import call, succeed
-from tests.launches import wait_until
+from tests.launches import free_ports, wait_until
 
 RUNTIME = """
 apiVersion: trainer.kubeflow.org/v1alpha1
@@ -40,11 +39,6 @@ def schema_file(name):
     if not (SCHEMAS / name).exists() and SCHEMAS.parent == SERVERS.parent:
         pytest.skip("the upstream schemas could not be downloaded, and TRAINBOOK_SCHEMAS is not set")
     return SCHEMAS / name
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @contextmanager

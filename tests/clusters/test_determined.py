@@ -11,9 +11,9 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT7
 
 from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
-from tests.clusters.servers import free_ports, schema_file
+from tests.clusters.servers import schema_file
 from tests.helpers import NOTEBOOKS, ROOT, flags, largest_gap, log_of, weights_of
-from tests.launches import Process, wait_until
+from tests.launches import Process, free_ports, wait_until
 from trainbook.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]

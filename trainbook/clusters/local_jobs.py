@@ -13,7 +13,7 @@ from trainbook.clusters.jobs import Job, Status
 from trainbook.clusters.order import COMMAND, Order
 from trainbook.clusters.spec import JobSpec
 from trainbook.errors import TrainbookError
-from trainbook.launchers.local import usable_cores
+from trainbook.launchers.local import Layout, usable_cores
 from trainbook.run_folder import RunFolder
 
 GRACE_SECONDS = 30
@@ -72,7 +72,6 @@ class LocalJob(Job):
 
 
 def _environment(spec: JobSpec, node: int, port: int) -> dict[str, str]:
-    torchrun = {"NNODES": spec.nodes, "NODE_RANK": node, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else list(map(str, range(spec.nodes * spec.gpus)))
     variables = {
@@ -80,7 +79,7 @@ def _environment(spec: JobSpec, node: int, port: int) -> dict[str, str]:
         "OMP_NUM_THREADS": max(usable_cores() // (spec.nodes * spec.workers_per_node), 1),
         "CUDA_VISIBLE_DEVICES": ",".join(gpus[node * spec.gpus : (node + 1) * spec.gpus]),  # as a pod sees them
         **spec.env,
-        **{f"PET_{name}": value for name, value in torchrun.items()},
+        **Layout(spec.workers_per_node, spec.nodes, node).variables("127.0.0.1", port),
     }
     return {name: str(value) for name, value in variables.items()}
 

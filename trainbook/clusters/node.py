@@ -31,12 +31,12 @@ def _carry_out(order: Order) -> int:
     gallery.embed_pictures(order.notebook, *{path.parent for path in gallery.notebooks().values()})
     fruitless = 0
     for attempt in itertools.count():
-        checkpoints = set(folder.path.glob("checkpoint-*/manifest.json"))
+        checkpoints = folder.sealed_checkpoints()
         if layout.nodes > 1:
             waiting = "A node was lost. Waiting" if attempt else "Waiting"
             print(f"{waiting} for all {layout.nodes} nodes. This is node {layout.node_rank}.", flush=True)
         outcome = _attempt(order, layout, folder)
-        fruitless = fruitless + 1 if checkpoints == set(folder.path.glob("checkpoint-*/manifest.json")) else 0
+        fruitless = fruitless + 1 if checkpoints == folder.sealed_checkpoints() else 0
         if not outcome.lost_peer or fruitless >= FRUITLESS_ATTEMPTS:
             break
     conclude(outcome, folder if layout.is_first_node else None, order.publish)

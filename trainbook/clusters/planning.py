@@ -13,6 +13,7 @@ from trainbook.credentials import refuse_credentials
 from trainbook.errors import TrainbookError
 from trainbook.parameters import refuse_unknown
 from trainbook.publishing import check_url
+from trainbook.run_folder import check_output_dir
 
 _INPUTS = re.compile(r"\w*data|model|predict|extra_metrics")
 # A Hub id has at most one slash, and none of these endings.
@@ -52,8 +53,7 @@ def warnings_about(spec: JobSpec, order: Order) -> list[str]:
 
 
 def _run_folder(spec: JobSpec, output_dir: Any) -> str:
-    if not isinstance(output_dir, str | int | float | None) or output_dir == "":
-        raise TrainbookError(f"Parameter output_dir cannot be {output_dir!r}: it should be a folder's path.")
+    check_output_dir(output_dir)
     if spec.to == "determined" and output_dir is not None:
         raise TrainbookError("Determined stores a trial's checkpoints and model itself. Leave output_dir out.")
     folder = f"runs/{spec.name}" if output_dir is None else str(output_dir)

@@ -74,7 +74,7 @@ def run_trial(core: Any, assignment: Assignment) -> int:
         if not layout.is_first_node:
             return 0
         layout = Layout(1)
-    _tell_torchrun(layout, assignment.chief)
+    os.environ.update(layout.variables(assignment.chief, os.environ.get("C10D_PORT", RENDEZVOUS_PORT)))
     reporter = Reporter(core, folder) if layout.is_first_node else None
     roll_call = RollCall(layout)
     roll_call.gather()
@@ -101,12 +101,6 @@ def _restored_folder(core: Any, assignment: Assignment) -> RunFolder:
         core.checkpoint.download(assignment.latest_checkpoint, folder.path, DownloadMode.NoSharedDownload)
         (folder.path / "metadata.json").unlink(missing_ok=True)  # Determined's own
     return folder
-
-
-def _tell_torchrun(layout: Layout, chief: str) -> None:
-    port = os.environ.get("C10D_PORT", RENDEZVOUS_PORT)
-    variables = {"NNODES": layout.nodes, "NODE_RANK": layout.node_rank, "MASTER_ADDR": chief, "MASTER_PORT": port}
-    os.environ.update({f"PET_{name}": str(value) for name, value in variables.items()})
 
 
 if __name__ == "__main__":

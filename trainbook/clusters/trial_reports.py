@@ -88,5 +88,4 @@ class Reporter:
             shutil.copyfile(path, copy)
 
     def _whole_checkpoints(self) -> dict[int, Path]:
-        manifests = self.folder.path.glob("checkpoint-*/manifest.json")
-        return {int(manifest.parent.name.removeprefix("checkpoint-")): manifest.parent for manifest in manifests}
+        return {int(path.name.removeprefix("checkpoint-")): path for path in self.folder.sealed_checkpoints()}

@@ -60,6 +60,11 @@ class Layout:
             raise TrainbookError(f"PET_NODE_RANK is {node_rank}, but {nodes} nodes count from 0 to {nodes - 1}.")
         return cls(workers, nodes, node_rank)
 
+    def variables(self, address: str, port: int | str) -> dict[str, str]:
+        """What tells torchrun this node's number, and where the first one listens."""
+        values = {"NNODES": self.nodes, "NODE_RANK": self.node_rank, "MASTER_ADDR": address, "MASTER_PORT": port}
+        return {f"PET_{name}": str(value) for name, value in values.items()}
+
     @property
     def is_first_node(self) -> bool:
         return self.node_rank == 0
