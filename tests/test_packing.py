@@ -12,12 +12,12 @@ from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClas
 from benchmarks.untrained_models import encoder_config
 from tests.helpers import largest_gap
 from trainbook.packing import accept_packed, can_pack, pack
-from trainbook.packing.attention import Segments, attend_batched, attend_per_segment
+from trainbook.packing.attention import FORMS, Segments, attend_batched, attend_per_segment, attend_variable_length
 from trainbook.packing.dropout import CheapDropout, dropout_mask
 
 pytestmark = pytest.mark.offline
 every_family = pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
-every_form = pytest.mark.parametrize("form", ["per_segment", "batched"])
+every_form = pytest.mark.parametrize("form", list(FORMS))
 
 
 def stock_and_packed(family, form, device="cpu"):
@@ -200,3 +200,20 @@ def test_other_families_and_decoders_are_not_packed():
     config.is_decoder = True
     assert not can_pack(config)
     assert not can_pack(encoder_config("electra", 100, 32, 1, 2))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="the kernel is CUDA's")
+def test_the_variable_length_kernel_equals_fp32_attention_and_drops_its_share():
+    torch.manual_seed(0)
+    segments = Segments([7, 1, 300, 18, 18, 168], torch.device("cuda"))
+    parts = torch.randn(3, 1, 4, 512, 32, device="cuda").half().requires_grad_()
+    exact = parts.detach().float().requires_grad_()
+    actual, expected = attend_variable_length(*parts, segments, 0, 0.2), attend_per_segment(*exact, segments, 0, 0.2)
+    for output in (actual, expected):
+        output.sin().sum().backward()
+    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=3e-3)
+    torch.testing.assert_close(parts.grad.float(), exact.grad, rtol=1e-2, atol=1e-2)
+    one_hot = torch.eye(64, device="cuda").repeat(1, 16, 1, 1).half()
+    weights = attend_variable_length(0 * one_hot, 0 * one_hot, one_hot, Segments([64], one_hot.device), 0.25, 1.0)
+    assert (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
+    assert weights.max().item() == pytest.approx(1 / 64 / 0.75, rel=1e-2)

@@ -361,7 +361,7 @@ rarity[classes] = counts.mean() / counts  # 1 on average over the rows
 def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     inputs = {name: value for name, value in batch.items() if name != "labels"}
     logits = classifier(**inputs).logits
-    weights = torch.tensor(rarity, device=logits.device) if settings.class_weights else None
+    weights = torch.tensor(rarity).to(logits.device, non_blocking=True) if settings.class_weights else None
     return torch.nn.functional.cross_entropy(logits.float(), batch["labels"], weights, reduction="sum")
 
 

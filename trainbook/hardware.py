@@ -27,6 +27,13 @@ def device_name(device: torch.device) -> str:
     return device.type
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy from the host without waiting. A plain `to` first waits for all the work queued on a GPU."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def reuse_freed_memory() -> None:
     """Make the process keep what it frees, for a CPU training whose steps all have the same shapes.
 

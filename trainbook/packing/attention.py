@@ -1,21 +1,23 @@
-"""Attention that stays within each segment of a packed row, in two forms with equal results.
+"""Attention that stays within each segment of a packed row, in three forms with equal results.
 
 Queries, keys and values arrive as (1, heads, tokens, head size); the result is (1, tokens, heads, head size).
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.backends.cuda import SDPAParams, can_use_flash_attention
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from trainbook.hardware import send
 from trainbook.packing.dropout import dropout_mask
 
-Form = Literal["per_segment", "batched"]
+Form = Literal["per_segment", "batched", "variable_length"]
 # cuDNN's kernel is left out: it builds a plan for each new shape, and here most batches are a new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -32,7 +34,12 @@ class Segments:
 
     @cached_property
     def starts(self) -> Tensor:
-        return self._starts.to(self._device)
+        return send(self._starts, self._device)
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """Where each example starts, and where the last one ends."""
+        return send(torch.tensor([0, *accumulate(self.lengths)], dtype=torch.int32), self._device)
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:
@@ -42,16 +49,16 @@ class Segments:
     @cached_property
     def positions(self) -> Tensor:
         """Each token's position within its own example."""
-        return self._columns.expand_as(self._filled)[self._filled].to(self._device)
+        return send(self._columns.expand_as(self._filled)[self._filled], self._device)
 
     @cached_property
     def grid_slots(self) -> Tensor:
         """Each token's place in the flattened (examples, longest) grid."""
-        return self._filled.flatten().nonzero()[:, 0].to(self._device)
+        return send(self._filled.flatten().nonzero()[:, 0], self._device)
 
     @cached_property
     def grid_mask(self) -> Tensor:
-        return self._filled[:, None, None, :].to(self._device)
+        return send(self._filled[:, None, None, :], self._device)
 
 
 def default_form(device: torch.device) -> Form:
@@ -82,6 +89,19 @@ def attend_batched(
     return attend_in_grid(query, key, value, segments, segments, segments.grid_mask, dropout, scale)
 
 
+def attend_variable_length(
+    query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
+) -> Tensor:
+    """One call of FlashAttention on the row as it lies. Where that cannot run, as in fp32, this is `batched`."""
+    if not can_use_flash_attention(SDPAParams(query, key, value, None, dropout, False, False)) or key.shape[3] % 8:
+        return attend_batched(query, key, value, segments, dropout, scale)
+    parts = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))
+    bounds, longest = segments.bounds, max(segments.lengths)
+    # The kernel under torch.nn.attention.varlen, whose public function offers no dropout.
+    kernel = torch.ops.aten._flash_attention_forward
+    return kernel(*parts, bounds, bounds, longest, longest, dropout, False, False, scale=scale)[0][None]
+
+
 def attend_in_grid(
     query: Tensor, key: Tensor, value: Tensor, queries: Segments, keys: Segments, mask: Tensor, dropout: float,
     scale: float,
@@ -110,3 +130,6 @@ def attend(
     weights = (scores if bias is None else scores + bias).softmax(-1)
     keep, share_kept = dropout_mask(weights, dropout)
     return (weights * keep) @ value / share_kept
+
+
+FORMS = {"per_segment": attend_per_segment, "batched": attend_batched, "variable_length": attend_variable_length}

@@ -22,12 +22,11 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from trainbook.packing.attention import Form, Segments, attend_batched, attend_per_segment, default_form
+from trainbook.packing.attention import FORMS, Form, Segments, default_form
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.filler import add_filler, drop_filler, needs_filler
 
 Sequences = Sequence[Sequence[int] | NDArray[np.integer]]
-_FORMS = {"per_segment": attend_per_segment, "batched": attend_batched}
 _ATTENTION_NAME = "trainbook_packed"
 _LENGTH_STEP = 128
 # Per family: its list of layers, and a layer's first module after which tokens no longer mix.
@@ -135,7 +134,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if "segments" not in kwargs:
         return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
-    attend = _FORMS[kwargs["attention_form"]]
+    attend = FORMS[kwargs["attention_form"]]
     return attend(query, key, value, kwargs["segments"], kwargs["dropout"], kwargs["scaling"]), None
 
 

@@ -114,7 +114,7 @@ def _attention(
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, blocks: _Blocks, bias: Any, dropout: float, scale: float
 ) -> Tensor:
-    if blocks.form == "batched":
+    if blocks.form != "per_segment":  # the variable-length kernel takes no position bias
         return attend_in_grid(query, key, value, blocks.queries, blocks.keys, bias, dropout, scale)
 
     def by_segment(part: Tensor, segments: Segments) -> list[Tensor]:

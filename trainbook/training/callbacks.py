@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from trainbook import workers
+from trainbook.batches import Steps
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_whole
 from trainbook.progress import Progress
 from trainbook.run import Run
 from trainbook.training import checkpoints
-from trainbook.training.trainer import SharedBatchTrainer
+from trainbook.training.trainer import NEVER, SharedBatchTrainer
 
 Validate = Callable[[Any], Mapping[str, float]]
 BEST_WEIGHTS = "best.safetensors"
@@ -45,8 +46,22 @@ class FollowRates(TrainerCallback):
             group["lr"] = rate * (group["initial_lr"] / args.learning_rate)
 
 
+class PlanPauses(TrainerCallback):
+    """Decide which steps validate, save and log. Only those read from the device, and so wait for a GPU."""
+
+    def __init__(self, batches: Steps, save_every: int, log_every: int) -> None:
+        self.batches, self.save_every, self.log_every = batches, save_every, log_every
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        step = state.global_step
+        control.should_save |= step % self.save_every == 0 or step == state.max_steps
+        control.should_log |= (
+            control.should_save or self.batches.validates_after(step) or step % self.log_every == 0
+        )
+
+
 class StopTogether(TrainerCallback):
-    """All workers stop at the same step: after a signal to any of them, or on a loss that is not finite."""
+    """All workers stop at the same step: after a signal to any of them, or at the first pause after a NaN loss."""
 
     def __init__(self, trainer: SharedBatchTrainer) -> None:
         self.trainer = trainer
@@ -58,11 +73,10 @@ class StopTogether(TrainerCallback):
         self.signalled = True
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        diverged, signalled = workers.add_up(not self.trainer.loss_is_finite, self.signalled)
-        if diverged:
-            raise _diverged("The loss is", state.global_step)
-        if signalled:
-            self.signalled = control.should_save = control.should_training_stop = True
+        if workers.add_up(self.signalled)[0]:
+            self.signalled = control.should_log = control.should_save = control.should_training_stop = True
+        if control.should_log and (step := min(workers.gather(int(self.trainer.first_diverged_step)))) != NEVER:
+            raise _diverged("The loss is", step)
 
 
 class KeepBest(TrainerCallback):
@@ -86,7 +100,6 @@ class KeepBest(TrainerCallback):
         if self.trainer.batches.validates_after(step) or step >= state.max_steps:
             scores = self._compare(kwargs["model"], step)
             self.trainer.extra_logs |= {f"validation_{name}": score for name, score in scores.items()}
-            control.should_log = True
 
     def _compare(self, model: nn.Module, step: int) -> dict[str, float]:
         scores = {name: float(score) for name, score in self.validate(model).items()}
@@ -127,11 +140,10 @@ class SaveWhole(TrainerCallback):
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
-        if control.should_save or step % self.run.settings.save_steps == 0 or step == state.max_steps:
+        if control.should_save:
             # A finite loss can still have had a gradient that ruined the weights.
             if not torch.nn.utils.get_total_norm(kwargs["model"].parameters(), float("inf")).isfinite():
                 raise _diverged("The weights are", step)
-            control.should_save = control.should_log = True
             self.unsealed = checkpoints.path_for(self.run.folder.path, step)
 
     def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
@@ -150,9 +162,8 @@ class SaveWhole(TrainerCallback):
 class LogSteps(TrainerCallback):
     """`log.jsonl` and the progress bar."""
 
-    def __init__(self, path: Path, every: int) -> None:
-        self.path, self.every = path, every
-        self.note = ""
+    def __init__(self, path: Path) -> None:
+        self.path, self.note = path, ""
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if workers.is_main():
@@ -160,7 +171,6 @@ class LogSteps(TrainerCallback):
         self.progress = Progress("step", state.max_steps, done=state.global_step)
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        control.should_log |= state.global_step % self.every == 0
         if not control.should_log:
             self.progress.update(state.global_step, self.note)
 

@@ -165,10 +165,11 @@ def _fit(
     saver = callbacks.SaveWhole(run, keep, best, checkpoint)
     for callback in (
         callbacks.SeedEachStep(),
+        callbacks.PlanPauses(trainer.batches, run.settings.save_steps, log_every),
         stop,
         best,
         saver,
-        callbacks.LogSteps(run.folder.log, log_every),
+        callbacks.LogSteps(run.folder.log),
     ):
         trainer.add_callback(callback)
     if checkpoint:

@@ -12,12 +12,14 @@ from transformers import PreTrainedModel, PrinterCallback, Trainer
 
 from trainbook import workers
 from trainbook.batches import Batch, Steps
+from trainbook.hardware import send
 from trainbook.plain_models import save_weights
 from trainbook.training.carried_state import CarriedState
 
 Loss = Tensor | Mapping[str, Tensor]
 SummedLoss = Callable[[Any, Batch], Loss | tuple[Loss, Tensor | None]]
 IGNORED_LABEL = -100
+NEVER = 2**62
 
 
 def terms_and_state(
@@ -66,7 +68,8 @@ class SharedBatchTrainer(Trainer):
         super().__init__(**kwargs)
         self.remove_callback(PrinterCallback)
         self.batches, self.summed_loss, self.learning_rate_of = batches, summed_loss, learning_rate_of
-        self.loss_is_finite = torch.ones((), dtype=torch.bool, device=self.args.device)
+        # Kept on the device, since reading it at each step would make the host wait for a GPU.
+        self.first_diverged_step = torch.full((), NEVER, device=self.args.device)
         self.extra_logs: dict[str, float] = {}
         self.carried = CarriedState()
 
@@ -97,6 +100,10 @@ class SharedBatchTrainer(Trainer):
         scales = {name: workers.count() / max(total, 1) for name, total in zip(names, totals, strict=True)}
         return [share | {"scales": scales} for share in shares], max(int(sum(totals)), 1)
 
+    def _prepare_input(self, data: Any) -> Any:
+        """Trainer's own copy to a GPU waits for it."""
+        return super()._prepare_input(send(data, self.args.device) if isinstance(data, Tensor) else data)
+
     def compute_loss(
         self,
         model: nn.Module,
@@ -113,7 +120,7 @@ class SharedBatchTrainer(Trainer):
         loss = torch.stack(
             [term * (inputs["weight"] * inputs["scales"][name]) for name, term in terms.items()]
         ).sum()
-        self.loss_is_finite &= loss.detach().isfinite()
+        self.first_diverged_step.clamp_(max=torch.where(loss.isfinite(), NEVER, self.state.global_step + 1))
         return loss
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
