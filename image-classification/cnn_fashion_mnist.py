@@ -97,7 +97,6 @@ from torch.nn import functional
 # %%
 from trainbook import plots
 from trainbook.batches import Batch
-from trainbook.hardware import reuse_freed_memory
 from trainbook.images import (
     ImageBatches,
     ImageSettings,
@@ -132,7 +131,6 @@ settings = NetworkSettings.from_notebook(globals(), PRESETS)
 in_colour = settings.data not in (DIGITS, FASHION) if settings.colour is None else settings.colour
 may_flip = settings.data == FASHION if settings.flip is None else settings.flip
 run = Run("cnn_fashion_mnist", settings)
-reuse_freed_memory()
 if settings.predict:
     find_images(settings.predict)  # a wrong path fails now, and not after the training
 

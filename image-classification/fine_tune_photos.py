@@ -93,7 +93,6 @@ from transformers import AutoModelForImageClassification, PreTrainedModel, pipel
 # %%
 from trainbook import plots
 from trainbook.batches import Batch
-from trainbook.hardware import reuse_freed_memory
 from trainbook.images import (
     ImageBatches,
     ImageSettings,
@@ -125,7 +124,6 @@ class PhotoSettings(ImageSettings):
 
 settings = PhotoSettings.from_notebook(globals(), PRESETS)
 run = Run("fine_tune_photos", settings)
-reuse_freed_memory()
 if settings.predict:
     find_images(settings.predict)  # a wrong path fails now, and not after the training
 

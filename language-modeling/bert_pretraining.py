@@ -256,7 +256,6 @@ pretraining_plots.masked_examples(shown, tokenizer)
 
 # %%
 def collate(examples: list[Row]) -> Batch:
-    examples = sorted(examples, key=lambda each: len(each["labels"]))  # equal lengths share an attention call
     types, labels = (np.concatenate([each[name] for each in examples]) for name in ("token_type_ids", "labels"))
     (targets,) = np.nonzero(labels != IGNORED)
     batch = pack([each["input_ids"] for each in examples]) | {
@@ -438,12 +437,12 @@ def validate(bert: PreTrainedModel) -> dict[str, float]:
     return scores.metrics | scores.by_position
 
 
-optimizer_options = {"weight_decay": 0.01, "adam_epsilon": 1e-6}
+schedule = {"weight_decay": 0.01, "adam_epsilon": 1e-6}
 
 # %%
 bert = train(
     run, build_model, batches, summed_loss,
-    steps=steps, validate=validate, lower_is_better=True, schedule=optimizer_options, rate_at=rate_at,
+    steps=steps, validate=validate, lower_is_better=True, schedule=schedule, rate_at=rate_at,
 )  # fmt: skip
 
 # %% [markdown]

@@ -129,7 +129,6 @@ from torch.nn import functional
 
 from trainbook import plots, word_lm
 from trainbook.batches import Batch
-from trainbook.hardware import reuse_freed_memory
 from trainbook.packing import use_cheap_dropout
 from trainbook.progress import say
 from trainbook.run import Run
@@ -288,7 +287,8 @@ class LanguageModel(nn.Module):
         self.body = Transformer(**body) if kind == "Transformer" else Recurrent(kind, **body)
 
     def forward(self, words: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        vectors = functional.embedding(words, self.tables[0])
+        # A tied table gets a whole gradient from the loss. Adding a few rows to it is cheaper than a second one.
+        vectors = functional.embedding(words, self.tables[0], sparse=len(self.tables) == 1 and words.is_cpu)
         if self.word_dropout.p:
             vectors = vectors * self.word_dropout(torch.ones_like(self.bias))[words, None]
         return self.body(vectors, state)
@@ -337,7 +337,6 @@ def sampled_loss(lm: Any, features: Tensor, labels: Tensor, sampled: Tensor, cha
 
 # %%
 streams = word_lm.Streams(text.ids["train"], settings.batch_size, settings.bptt, settings.seed, draw_words)
-reuse_freed_memory()  # every step has the same shapes
 steps = word_lm.plan_steps(settings, streams)
 word_plots.first_batches(streams, vocabulary)
 

@@ -12,12 +12,13 @@ from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClas
 from benchmarks.untrained_models import encoder_config
 from tests.helpers import largest_gap
 from trainbook.packing import accept_packed, can_pack, pack
-from trainbook.packing.attention import FORMS, Segments, attend_batched, attend_per_segment, attend_variable_length
+from trainbook.packing.attention import FORMS, Blocks
 from trainbook.packing.dropout import CheapDropout, dropout_mask
+from trainbook.packing.grids import Tokens
 
 pytestmark = pytest.mark.offline
 every_family = pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
-every_form = pytest.mark.parametrize("form", list(FORMS))
+every_form = pytest.mark.parametrize("form", FORMS)
 
 
 def stock_and_packed(family, form, device="cpu"):
@@ -29,6 +30,11 @@ def stock_and_packed(family, form, device="cpu"):
     packed = copy.deepcopy(stock)
     accept_packed(packed, form)
     return stock, packed
+
+
+def attention(form, lengths, device="cpu"):
+    tokens = Tokens.from_lengths(lengths)
+    return Blocks(tokens, tokens, form, torch.device(device)).attend
 
 
 def random_texts(lengths, seed=0):
@@ -94,32 +100,41 @@ def test_padded_batches_still_work_and_the_saved_model_is_stock(family, tmp_path
         torch.testing.assert_close(padded_logits(model, texts), padded_logits(stock, texts))
 
 
-@pytest.mark.parametrize("attend", [attend_per_segment, attend_batched])
-def test_attention_dropout_drops_its_share_and_rescales_the_rest(attend, device):
+@every_form
+def test_attention_dropout_drops_its_share_and_rescales_the_rest(form, device):
     # Equal scores and one-hot values make the output the attention weights themselves.
     zeros, one_hot = (
         torch.zeros(1, 16, 64, 64, device=device),
         torch.eye(64, device=device).repeat(1, 16, 1, 1),
     )
     torch.manual_seed(0)
-    weights = attend(zeros, zeros, one_hot, Segments([64], device), 0.25, 1.0)
+    weights = attention(form, [64], device)(zeros, zeros, one_hot, 0.25, 1.0)
     assert (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
     torch.testing.assert_close(weights.unique().cpu(), torch.tensor([0, 1 / 64 / 0.75]))
 
 
 def test_the_path_with_dropout_is_the_same_attention():
     query, key, value = torch.randn(3, 1, 4, 20, 8, generator=torch.Generator().manual_seed(0))
-    segments = Segments([13, 7], torch.device("cpu"))
-    too_small_to_drop_anything = attend_per_segment(query, key, value, segments, 1e-9, 0.3)
-    torch.testing.assert_close(too_small_to_drop_anything, attend_batched(query, key, value, segments, 0, 0.3))
+    too_small_to_drop_anything = attention("grouped", [13, 7])(query, key, value, 1e-9, 0.3)
+    torch.testing.assert_close(
+        too_small_to_drop_anything, attention("batched", [13, 7])(query, key, value, 0, 0.3)
+    )
 
 
-def test_the_four_parts_of_a_random_draw_are_alike_and_independent():
+def test_dropout_is_independent_between_elements_and_between_masks():
     torch.manual_seed(0)
-    keep, share = dropout_mask(torch.empty(200_000, 4), 0.1)
+    across = torch.stack([dropout_mask(torch.empty(8), 0.1)[0] for _ in range(20_000)])
+    torch.testing.assert_close(across.mean(0), torch.full((8,), 0.9), rtol=0, atol=0.008)
+    torch.testing.assert_close(torch.corrcoef(across.T), torch.eye(8), rtol=0, atol=0.03)
+
+    larger_than_the_pool = torch.empty(5_000_000)
+    (first, share), (second, _) = (dropout_mask(larger_than_the_pool, 0.1) for _ in range(2))
     assert share == pytest.approx(0.9, abs=1e-5)
-    torch.testing.assert_close(keep.mean(0), torch.full((4,), 0.9), rtol=0, atol=0.003)
-    torch.testing.assert_close(torch.corrcoef(keep.T), torch.eye(4), rtol=0, atol=0.01)
+    assert first.mean().item() == pytest.approx(0.9, abs=1e-3)
+    spectra = [torch.fft.rfft((mask - 0.9) / 0.3, norm="ortho") for mask in (first, second)]
+    with_itself, with_the_next = (torch.fft.irfft(spectra[0] * other.conj()) for other in spectra)
+    assert with_itself[0].item() == pytest.approx(1, abs=0.01)  # these are the correlations at every shift
+    assert max(with_itself[1:].abs().max(), with_the_next.abs().max()) < 0.004
 
 
 def test_every_dropout_keeps_its_rate_and_its_expected_value():
@@ -151,7 +166,7 @@ def test_the_batched_form_makes_as_many_calls_for_many_texts_as_for_few():
         return counter.calls
 
     assert operations("batched", 2) == operations("batched", 20)
-    assert operations("per_segment", 2) < operations("per_segment", 20)
+    assert operations("grouped", 2) < operations("grouped", 20)
 
 
 @every_family
@@ -190,7 +205,7 @@ def test_the_filler_that_bf16_needs_on_a_cpu_changes_no_logit_or_gradient(family
         logits = torch.cat(model(**inputs).to_tuple())
         logits.square().mean().backward()
         found.append({name: weight.grad for name, weight in model.named_parameters()} | {"logits": logits})
-    assert widths == [51, 128]
+    assert widths == [51, 64]
     assert largest_gap(*found) < 1e-5
 
 
@@ -205,15 +220,16 @@ def test_other_families_and_decoders_are_not_packed():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="the kernel is CUDA's")
 def test_the_variable_length_kernel_equals_fp32_attention_and_drops_its_share():
     torch.manual_seed(0)
-    segments = Segments([7, 1, 300, 18, 18, 168], torch.device("cuda"))
+    lengths = [7, 1, 300, 18, 18, 168]
     parts = torch.randn(3, 1, 4, 512, 32, device="cuda").half().requires_grad_()
     exact = parts.detach().float().requires_grad_()
-    actual, expected = attend_variable_length(*parts, segments, 0, 0.2), attend_per_segment(*exact, segments, 0, 0.2)
+    actual = attention("variable_length", lengths, "cuda")(*parts, 0, 0.2)
+    expected = attention("grouped", lengths, "cuda")(*exact, 0, 0.2)
     for output in (actual, expected):
         output.sin().sum().backward()
     torch.testing.assert_close(actual.float(), expected, rtol=0, atol=3e-3)
     torch.testing.assert_close(parts.grad.float(), exact.grad, rtol=1e-2, atol=1e-2)
     one_hot = torch.eye(64, device="cuda").repeat(1, 16, 1, 1).half()
-    weights = attend_variable_length(0 * one_hot, 0 * one_hot, one_hot, Segments([64], one_hot.device), 0.25, 1.0)
+    weights = attention("variable_length", [64], "cuda")(0 * one_hot, 0 * one_hot, one_hot, 0.25, 1.0)
     assert (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
     assert weights.max().item() == pytest.approx(1 / 64 / 0.75, rel=1e-2)

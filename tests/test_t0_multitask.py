@@ -78,7 +78,7 @@ def test_truncation_cuts_the_passage_and_keeps_the_question(notebook, tokenizer,
 
 
 @offline
-@pytest.mark.parametrize("form", ["per_segment", "batched"])
+@pytest.mark.parametrize("form", ["grouped", "batched"])
 @pytest.mark.parametrize("family", ["t5", "t5-v1.1", "mt5"])
 def test_the_packed_loss_and_gradients_are_stock_padded_t5s(notebook, tiny_t5, family, form, device):
     ours, stock = (AutoModelForSeq2SeqLM.from_pretrained(tiny_t5(family)).to(device) for _ in range(2))
@@ -121,7 +121,7 @@ def test_the_masks_that_are_drawn_give_the_padded_loss_and_a_row_without_them_do
 
 
 @offline
-@pytest.mark.parametrize("form", ["per_segment", "batched"])
+@pytest.mark.parametrize("form", ["grouped", "batched"])
 def test_choice_scores_are_a_plain_loops_and_each_input_is_encoded_once(notebook, tiny_t5, form, device):
     ours, stock = (AutoModelForSeq2SeqLM.from_pretrained(tiny_t5()).to(device) for _ in range(2))
     accept_packed_t5(ours, form)

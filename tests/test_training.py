@@ -1,16 +1,20 @@
 import copy
 import math
+from itertools import count
 
 import pytest
 import torch
 from datasets import Dataset
-from transformers import set_seed
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForSequenceClassification, set_seed
 
 from tests.helpers import largest_gap, log_of
 from tests.toy_task import PLAIN_SGD, ToyTask, collate, crash
+from trainbook.batches import Batches
 from trainbook.errors import TrainbookError
 from trainbook.files import matches_listing
 from trainbook.inference import predict_logits
+from trainbook.packing import accept_packed, pack
 from trainbook.training import checkpoints
 
 pytestmark = pytest.mark.offline
@@ -40,6 +44,17 @@ def test_training_equals_a_plain_loop_on_the_mean_loss(task, accumulation, devic
     assert largest_gap(trained, model.state_dict()) < 1e-5
     assert largest_gap(trained, initial) > 1e-2
     assert [line["loss"] for line in log_of("run")] == pytest.approx(losses, abs=1e-5)
+
+
+@pytest.mark.parametrize("limit", [0.01, 100])
+def test_a_gradient_is_clipped_to_the_limit_and_a_smaller_one_is_left_alone(task, limit):
+    task.start(dropout=0, learning_rate=1, training_args=PLAIN_SGD | {"max_grad_norm": limit})
+    trained = task.train(steps=1)
+    set_seed(0)
+    moved = [trained[name].cpu() - weight for name, weight in task.build_model().state_dict().items()]
+    norm = log_of("run")[0]["grad_norm"]
+    assert 0.01 < norm < 100
+    assert torch.nn.utils.get_total_norm(moved).item() == pytest.approx(min(norm, limit), rel=1e-3)
 
 
 def test_a_step_without_targets_is_finite(task):
@@ -77,6 +92,38 @@ def test_a_nan_loss_stops_the_run_at_its_step_and_spares_the_checkpoints(task):
         ("checkpoint-2", True),
         ("checkpoint-4", True),
     ]
+
+
+def test_a_nan_loss_between_logged_steps_is_named_by_its_own_step(task):
+    task.at_step = {3: lambda model: model.classifier.bias.data.fill_(math.nan)}
+    with pytest.raises(TrainbookError, match="loss is NaN or infinite at step 3"):
+        task.start(batch_size=2, save_steps=99, training_args={"logging_steps": 5}).train()
+    assert task.steps_taken == 5
+    assert log_of("run") == []
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only a GPU can be waited for")
+def test_no_step_between_two_pauses_waits_for_the_gpu(task):
+    def build_model():
+        model = AutoModelForSequenceClassification.from_pretrained(task.model)
+        accept_packed(model)
+        return model
+
+    def loss(model, batch):
+        if model.training:
+            torch.cuda.set_sync_debug_mode("error" if 3 <= (step := next(steps)) < 8 else "default")
+            seen.append(step)
+        return cross_entropy(model(batch["input_ids"], lengths=batch["lengths"]).logits, batch["labels"])
+
+    steps, seen, rows = count(1), [], [[5] * length for length in range(1, 81)]
+    task.start(save_steps=99, training_args={"logging_steps": 99})
+    task.build_model = build_model
+    task.batches = Batches(rows, lambda rows: pack(rows) | {"labels": torch.zeros(len(rows), dtype=int)}, 4, 0)
+    try:
+        task.train(loss, steps=9)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert seen == list(range(1, 10))
 
 
 def test_weights_ruined_by_a_finite_loss_are_never_saved(task):

@@ -35,7 +35,7 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def reuse_freed_memory() -> None:
-    """Make the process keep what it frees, for a CPU training whose steps all have the same shapes.
+    """Make the process keep what it frees, for a training on the CPU.
 
     glibc hands each large tensor back to the system, and the next step then faults in every page of it again.
     """

@@ -1,13 +1,14 @@
-"""Attention that stays within each segment of a packed row, in three forms with equal results.
+"""Attention that stays within each example of a packed row, in three forms with equal results.
 
-Queries, keys and values arrive as (1, heads, tokens, head size); the result is (1, tokens, heads, head size).
+- `grouped` pads examples of like length into small grids. It wastes little arithmetic, which suits a CPU.
+- `batched` pads them all into one grid. Its number of kernel calls is fixed, which suits a GPU.
+- `variable_length` calls FlashAttention on the row as it lies. Where that cannot run, it is `batched`.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, groupby
-from typing import Literal
+from typing import Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.backends.cuda import SDPAParams, can_use_flash_attention
@@ -16,120 +17,124 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from trainbook.hardware import send
 from trainbook.packing.dropout import dropout_mask
+from trainbook.packing.grids import Grids, Integers, Tokens
 
-Form = Literal["per_segment", "batched", "variable_length"]
+Form = Literal["grouped", "batched", "variable_length"]
+FORMS = get_args(Form)
 # cuDNN's kernel is left out: it builds a plan for each new shape, and here most batches are a new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-
-
-class Segments:
-    """Where the examples lie in a packed row. Worked out on the host, once for all the layers."""
-
-    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
-        self.lengths, self._device = list(lengths), device
-        self._sizes = torch.tensor(self.lengths)
-        self._starts = self._sizes.cumsum(0) - self._sizes
-        self._columns = torch.arange(max(self.lengths))
-        self._filled = self._columns < self._sizes[:, None]
-
-    @cached_property
-    def starts(self) -> Tensor:
-        return send(self._starts, self._device)
-
-    @cached_property
-    def bounds(self) -> Tensor:
-        """Where each example starts, and where the last one ends."""
-        return send(torch.tensor([0, *accumulate(self.lengths)], dtype=torch.int32), self._device)
-
-    @cached_property
-    def runs(self) -> list[tuple[int, int]]:
-        """The count and the length of each run of neighbours that are equally long."""
-        return [(len(list(run)), length) for length, run in groupby(self.lengths)]
-
-    @cached_property
-    def positions(self) -> Tensor:
-        """Each token's position within its own example."""
-        return send(self._columns.expand_as(self._filled)[self._filled], self._device)
-
-    @cached_property
-    def grid_slots(self) -> Tensor:
-        """Each token's place in the flattened (examples, longest) grid."""
-        return send(self._filled.flatten().nonzero()[:, 0], self._device)
-
-    @cached_property
-    def grid_mask(self) -> Tensor:
-        return send(self._filled[:, None, None, :], self._device)
+_LENGTH_STEP = 16
+# Of a head, in a grid. More would not stay in a CPU's cache.
+_MOST_SCORES = 2**17
+# Of a head and an example. A smaller product is no quicker in bf16, where each new shape compiles a kernel.
+_FEWEST_SCORES_IN_BF16 = 64 * 64
 
 
 def default_form(device: torch.device) -> Form:
-    return "per_segment" if device.type == "cpu" else "batched"
+    return "grouped" if device.type == "cpu" else "batched"
 
 
-def attend_per_segment(
-    query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
-) -> Tensor:
-    """One call per example, or per run of equally long ones. No arithmetic is wasted, which suits a CPU."""
-    sizes = [count * length for count, length in segments.runs]
+class Blocks:
+    """The nth example's `queries` attend to the nth's `keys`. Worked out on the host, once for all the layers."""
 
-    def by_run(part: Tensor) -> list[Tensor]:
-        pieces = zip(part.squeeze(0).transpose(0, 1).split(sizes), segments.runs, strict=True)
-        return [piece.unflatten(0, shape).transpose(1, 2) for piece, shape in pieces]
+    def __init__(self, queries: Tokens, keys: Tokens, form: Form, device: torch.device) -> None:
+        if form not in FORMS:
+            raise ValueError(f"form cannot be {form!r}. Choose one of {', '.join(FORMS)}.")
+        self.queries, self.keys, self.form, self.device = queries, keys, form, device
+        self._groups = _like_lengths(keys.counts) if form == "grouped" else [np.arange(len(keys.counts))]
+        self._key_widths = [_round_up(keys.counts[group].max(), _LENGTH_STEP) for group in self._groups]
+        self.widest = max(self._key_widths)
 
-    # In bf16 a CPU compiles kernels for each new length, which takes ten times as long as fp32's arithmetic.
-    with torch.autocast(query.device.type, enabled=False):
-        runs = zip(by_run(query.float()), by_run(key.float()), by_run(value.float()), strict=True)
-        outputs = [attend(q, k, v, dropout, scale).transpose(1, 2).flatten(0, 1) for q, k, v in runs]
-    return torch.cat(outputs)[None].to(value.dtype)
-
-
-def attend_batched(
-    query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
-) -> Tensor:
-    """Pad for attention alone. The number of kernel calls is fixed, which suits a GPU."""
-    return attend_in_grid(query, key, value, segments, segments, segments.grid_mask, dropout, scale)
-
-
-def attend_variable_length(
-    query: Tensor, key: Tensor, value: Tensor, segments: Segments, dropout: float, scale: float
-) -> Tensor:
-    """One call of FlashAttention on the row as it lies. Where that cannot run, as in fp32, this is `batched`."""
-    if not can_use_flash_attention(SDPAParams(query, key, value, None, dropout, False, False)) or key.shape[3] % 8:
-        return attend_batched(query, key, value, segments, dropout, scale)
-    parts = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))
-    bounds, longest = segments.bounds, max(segments.lengths)
-    # The kernel under torch.nn.attention.varlen, whose public function offers no dropout.
-    kernel = torch.ops.aten._flash_attention_forward
-    return kernel(*parts, bounds, bounds, longest, longest, dropout, False, False, scale=scale)[0][None]
-
-
-def attend_in_grid(
-    query: Tensor, key: Tensor, value: Tensor, queries: Segments, keys: Segments, mask: Tensor, dropout: float,
-    scale: float,
-) -> Tensor:  # fmt: skip
-    """The nth segment of `queries` attends to the nth of `keys`. `mask` must hide the grid's padding."""
-
-    def to_grid(part: Tensor, segments: Segments) -> Tensor:
-        examples, tokens = len(segments.lengths), part.squeeze(0).transpose(0, 1)
-        grid = tokens.new_zeros(examples * max(segments.lengths), *tokens.shape[1:])
-        return grid.index_copy_(0, segments.grid_slots, tokens).unflatten(0, (examples, -1)).transpose(1, 2)
-
-    with sdpa_kernel(_BACKENDS):
-        output = scaled_dot_product_attention(
-            to_grid(query, queries), to_grid(key, keys), to_grid(value, keys), mask, dropout, scale=scale
+    def attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        dropout: float,
+        scale: float,
+        biases: list[Tensor] | None = None,
+    ) -> Tensor:
+        """From (1, heads, tokens, size) to (1, tokens, heads, size). `with_positions` makes `biases`."""
+        if self.form == "variable_length" and not biases and _can_flash(query, key, value, dropout):
+            return self._flash(query, key, value, dropout, scale)
+        queries, keys = self._query_grids, self._key_grids
+        grids = zip(
+            queries.spread(query), keys.spread(key), keys.spread(value), biases or self._masks, strict=True
         )
-    return output.transpose(1, 2).flatten(0, 1).index_select(0, queries.grid_slots)[None]
+        if self.form == "grouped":
+            with torch.autocast(self.device.type, enabled=False):
+                return queries.collect([_spelled_out(*grid, dropout, scale) for grid in grids])
+        with sdpa_kernel(_BACKENDS):
+            return queries.collect([scaled_dot_product_attention(*grid, dropout, scale=scale) for grid in grids])
+
+    def with_positions(self, table: Tensor, causal: bool) -> list[Tensor]:
+        """Each grid's mask plus `table`, a bias of (1, heads, `widest`, `widest`) for self-attention."""
+        if causal:
+            table = table + torch.full_like(table[0, 0], -torch.inf).triu(1)
+        pairs = zip(self._key_widths, self._masks, strict=True)
+        return [table[..., :width, :width].to(mask.dtype).contiguous() + mask for width, mask in pairs]
+
+    @cached_property
+    def _key_grids(self) -> Grids:
+        return Grids(self.keys, self._groups, self._key_widths, self.device)
+
+    @cached_property
+    def _query_grids(self) -> Grids:
+        if self.queries is self.keys:
+            return self._key_grids
+        widths = [int(self.queries.counts[group].max()) for group in self._groups]
+        return Grids(self.queries, self._groups, widths, self.device)
+
+    @cached_property
+    def _masks(self) -> list[Tensor]:
+        """What hides each grid's padding, in the precision that the grid is to be computed in."""
+        kind, masks = self.device.type, []
+        for group, width in zip(self._groups, self._key_widths, strict=True):
+            is_small = self.queries is not self.keys or width**2 < _FEWEST_SCORES_IN_BF16
+            in_half = torch.is_autocast_enabled(kind) and not (self.form == "grouped" and is_small)
+            is_padding = torch.from_numpy(np.arange(width) >= self.keys.counts[group, None, None, None])
+            mask = torch.zeros(is_padding.shape, dtype=torch.get_autocast_dtype(kind) if in_half else None)
+            masks.append(send(mask.masked_fill_(is_padding, -torch.inf), self.device))
+        return masks
+
+    @cached_property
+    def _bounds(self) -> list[Tensor]:
+        ends = (np.append(0, tokens.counts.cumsum()) for tokens in (self.queries, self.keys))
+        return [send(torch.tensor(each, dtype=torch.int32), self.device) for each in ends]
+
+    def _flash(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float) -> Tensor:
+        parts = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))
+        longest = (int(tokens.counts.max()) for tokens in (self.queries, self.keys))
+        # The kernel under torch.nn.attention.varlen, whose public function offers no dropout.
+        kernel = torch.ops.aten._flash_attention_forward
+        return kernel(*parts, *self._bounds, *longest, dropout, False, False, scale=scale)[0][None]
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float, bias: Tensor | None = None
-) -> Tensor:
+def _round_up(count: int, step: int) -> int:
+    return int(-(-count // step) * step)
+
+
+def _like_lengths(lengths: Integers) -> list[Integers]:
+    widths, groups = np.array([_round_up(length, _LENGTH_STEP) for length in lengths]), []
+    for width in np.unique(widths):
+        members, most = np.flatnonzero(widths == width), max(_MOST_SCORES // width**2, 1)
+        groups += np.split(members, range(most, len(members), most))
+    return groups
+
+
+def _can_flash(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> bool:
+    options = SDPAParams(query, key, value, None, dropout, False, False)
+    return query.is_cuda and query.shape[3] % 8 == 0 and can_use_flash_attention(options)
+
+
+def _spelled_out(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float, scale: float) -> Tensor:
+    """On a CPU, SDPA is no quicker than this, and its dropout is far slower."""
+    dtype = value.dtype
+    query, key, value = (
+        part.to(bias.dtype, memory_format=torch.contiguous_format) for part in (query, key, value)
+    )
+    weights = ((query if scale == 1 else query * scale) @ key.mT).add_(bias).softmax(-1)
     if dropout == 0:
-        return scaled_dot_product_attention(query, key, value, bias, scale=scale)
-    # With dropout, SDPA has no fused kernel on a CPU, and spelling it out lets the mask be the cheap one.
-    scores = (query if scale == 1 else query * scale) @ key.mT
-    weights = (scores if bias is None else scores + bias).softmax(-1)
+        return (weights @ value).to(dtype)
     keep, share_kept = dropout_mask(weights, dropout)
-    return (weights * keep) @ value / share_kept
-
-
-FORMS = {"per_segment": attend_per_segment, "batched": attend_batched, "variable_length": attend_variable_length}
+    return ((weights * keep) @ value).mul_(1 / share_kept).to(dtype)

@@ -22,13 +22,15 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from trainbook.packing.attention import FORMS, Form, Segments, default_form
+from trainbook.hardware import send
+from trainbook.packing.attention import Blocks, Form, default_form
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.filler import add_filler, drop_filler, needs_filler
+from trainbook.packing.grids import Tokens
 
 Sequences = Sequence[Sequence[int] | NDArray[np.integer]]
 _ATTENTION_NAME = "trainbook_packed"
-_LENGTH_STEP = 128
+_LENGTH_STEP, _TARGET_STEP = 64, 16
 # Per family: its list of layers, and a layer's first module after which tokens no longer mix.
 _FAMILIES = {
     "bert": ("encoder.layer", "attention.output"),
@@ -55,16 +57,14 @@ def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
     """Let a sequence classifier, a question answerer or a BERT with pretraining heads take the output of `pack`.
 
     The last also takes `predict_at`, places in the packed row, and gives word logits for those alone.
-    `form` picks the attention: by default `per_segment` on a CPU and `batched` anywhere else.
+    `form` picks the attention: by default `grouped` on a CPU and `batched` anywhere else.
     Padded batches still work.
     """
     if not can_pack(model.config):
         raise ValueError(f"Cannot pack for {model.config.model_type}: ask can_pack first.")
     layers, after_mixing = _FAMILIES[model.config.model_type]
     model.set_attn_implementation(_ATTENTION_NAME)
-    has_word_head = isinstance(model, BertForMaskedLM | BertForPreTraining)
-    describe = partial(_describe_segments, form=form, may_fill=not has_word_head)  # its rows never recur
-    model.base_model.register_forward_pre_hook(describe, with_kwargs=True)
+    model.base_model.register_forward_pre_hook(partial(_describe_blocks, form=form), with_kwargs=True)
     use_cheap_dropout(model)
     if hasattr(model, "qa_outputs"):  # this head reads every token, and its logits stay in the packed row
         model.base_model.register_forward_hook(drop_filler, with_kwargs=True)
@@ -72,33 +72,32 @@ def accept_packed(model: PreTrainedModel, form: Form | None = None) -> None:
     *_, last_layer = model.base_model.get_submodule(layers).children()
     read_tokens = _ReadTokensOnly()
     model.base_model.register_forward_pre_hook(read_tokens.note_batch, with_kwargs=True)
+    last_layer.register_forward_pre_hook(read_tokens.ask_for_fewer, with_kwargs=True)
     last_layer.get_submodule(after_mixing).register_forward_pre_hook(read_tokens.select)
     if isinstance(model, BertForMaskedLM | BertForPreTraining):
         model.cls.predictions.register_forward_pre_hook(read_tokens.for_word_head)
+        model.cls.predictions.register_forward_hook(read_tokens.drop_filler)
         if model.bert.pooler is not None:
             model.bert.pooler.register_forward_pre_hook(read_tokens.for_pooler)
 
 
-def _describe_segments(
-    encoder: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None, may_fill: bool
+def _describe_blocks(
+    encoder: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if "lengths" not in kwargs:
         return args, kwargs
     kwargs["input_ids"] = args[0] if args else kwargs["input_ids"]
-    device, lengths = kwargs["input_ids"].device, kwargs.pop("lengths")
-    if may_fill and needs_filler(device):
-        step = min(_LENGTH_STEP, encoder.config.max_position_embeddings // 2)  # filler needs positions too
-        kwargs["filler"] = add_filler(kwargs, ["input_ids", "token_type_ids"], step)
-        lengths = [*lengths, kwargs["filler"]]
-    segments = Segments(lengths, device)
+    device = kwargs["input_ids"].device
+    filler = add_filler(kwargs, ["input_ids", "token_type_ids"], _LENGTH_STEP) if needs_filler(device) else 0
+    tokens = Tokens.from_lengths(kwargs.pop("lengths"), filler)
     # RoBERTa counts positions from just after its padding id.
     offset = encoder.config.pad_token_id + 1 if encoder.config.model_type == "roberta" else 0
     return args[1:], kwargs | {
-        "position_ids": (segments.positions + offset)[None],
+        "position_ids": send(torch.from_numpy(np.pad(tokens.positions, (0, filler)) + offset), device)[None],
         # A 4-D mask is passed on unread. Without one, transformers would build a tokens x tokens mask.
         "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
-        "segments": segments,
-        "attention_form": form or default_form(device),
+        "blocks": Blocks(tokens, tokens, form or default_form(device), device),
+        "filler": filler,
     }
 
 
@@ -109,13 +108,24 @@ class _ReadTokensOnly:
     """
 
     places: Tensor | None = None
-    examples = 0
+    examples = targets = 0
 
     def note_batch(self, encoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.places = None
-        if "segments" in kwargs:
-            starts = kwargs["segments"].starts[: -1 if "filler" in kwargs else None]
-            self.places, self.examples = torch.cat([starts, kwargs.pop("predict_at", starts[:0])]), len(starts)
+        if "blocks" in kwargs:
+            device = kwargs["blocks"].device
+            starts = send(torch.from_numpy(kwargs["blocks"].keys.starts), device)
+            targets = kwargs.pop("predict_at", starts[:0])
+            self.examples, self.targets = len(starts), len(targets)
+            filler = starts.new_zeros(-len(targets) % _TARGET_STEP if needs_filler(device) else 0)
+            self.places = torch.cat([starts, targets, filler])
+
+    def ask_for_fewer(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The other tokens need not attend either. On a GPU, the host would have to wait to learn which."""
+        if self.places is not None and self.places.is_cpu and (blocks := kwargs["blocks"]).form == "grouped":
+            kwargs["blocks"] = Blocks(
+                blocks.keys.only(self.places.numpy()), blocks.keys, blocks.form, blocks.device
+            )
 
     def select(self, module: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if self.places is None:
@@ -128,14 +138,16 @@ class _ReadTokensOnly:
     def for_word_head(self, module: nn.Module, states: tuple[Tensor]) -> tuple[Tensor]:
         return states if self.places is None else (states[0][self.examples :].squeeze(1),)
 
+    def drop_filler(self, module: nn.Module, states: tuple[Tensor], logits: Tensor) -> Tensor:
+        return logits if self.places is None else logits[: self.targets]
+
 
 def _attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, None]:
-    if "segments" not in kwargs:
+    if "blocks" not in kwargs:
         return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
-    attend = FORMS[kwargs["attention_form"]]
-    return attend(query, key, value, kwargs["segments"], kwargs["dropout"], kwargs["scaling"]), None
+    return kwargs["blocks"].attend(query, key, value, kwargs["dropout"], kwargs["scaling"]), None
 
 
 AttentionInterface.register(_ATTENTION_NAME, _attention)

@@ -1,4 +1,4 @@
-"""Round a packed row up with one more example, which nothing reads, so that the rows' lengths recur.
+"""Round a packed row up with tokens that nothing reads, so that the rows' lengths recur.
 
 In bf16 a CPU compiles and keeps matrix kernels for each new length. That takes time, and as the kernels pile up
 between the tensors, the memory that those free can no longer be used again.
@@ -16,12 +16,12 @@ def needs_filler(device: torch.device) -> bool:
 
 def add_filler(inputs: dict[str, Any], names: list[str], step: int) -> int:
     """Lengthen these rows of `inputs` to the next multiple of `step`, and return the tokens added."""
-    extra = step - inputs[names[0]].shape[1] % step
+    extra = -inputs[names[0]].shape[1] % step
     inputs |= {name: nn.functional.pad(inputs[name], (0, extra)) for name in names if inputs.get(name) is not None}
     return extra
 
 
 def drop_filler(stack: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
     """A forward hook for a stack of layers that was told of its `filler`."""
-    if "filler" in kwargs:
+    if kwargs.get("filler"):
         output.last_hidden_state = output.last_hidden_state[:, : -kwargs["filler"]]

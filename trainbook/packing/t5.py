@@ -3,33 +3,25 @@
 Hooks and a registered attention function do it, so the class, the weights and what is saved stay stock.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from trainbook.packing.attention import Form, Segments, attend, attend_in_grid, default_form
+from trainbook.packing.attention import Blocks, Form, default_form
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.filler import add_filler, drop_filler, needs_filler
+from trainbook.packing.grids import Tokens
 
 T5_FAMILIES = ("t5", "mt5")
 _ATTENTION_NAME = "trainbook_packed_t5"
 _INPUT_STEP, _TARGET_STEP = 64, 16
-
-
-@dataclass(frozen=True)
-class _Blocks:
-    """The nth segment of `queries` attends to the nth of `keys`."""
-
-    queries: Segments
-    keys: Segments
-    form: Form
 
 
 def accept_packed_t5(model: PreTrainedModel, form: Form | None = None) -> None:
@@ -52,23 +44,30 @@ def accept_packed_t5(model: PreTrainedModel, form: Form | None = None) -> None:
 
 
 def _describe_blocks(
-    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], form: Form | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if "lengths" not in kwargs:
         return args, kwargs
     device, target_lengths = kwargs["input_ids"].device, kwargs.pop("target_lengths")
     form = form or default_form(device)
-    lengths = kwargs.pop("lengths")
+    input_filler = kwargs["filler"] = 0
     if needs_filler(device):
-        lengths = [*lengths, add_filler(kwargs, ["input_ids"], _INPUT_STEP)]
+        input_filler = add_filler(kwargs, ["input_ids"], _INPUT_STEP)
         kwargs["filler"] = add_filler(kwargs, ["decoder_input_ids"], _TARGET_STEP)
-        target_lengths = [*target_lengths, [kwargs["filler"]]]
-    inputs, targets = Segments(lengths, device), Segments(list(chain(*target_lengths)), device)
+    inputs = Tokens.from_lengths(kwargs.pop("lengths"), input_filler)
+    targets = Tokens.from_lengths(list(chain(*target_lengths)), kwargs["filler"])
+    targets_by_input = Tokens.from_lengths(list(map(sum, target_lengths)), kwargs["filler"])
     blocks = {
-        "encoder": _Blocks(inputs, inputs, form),
-        "decoder": _Blocks(targets, targets, "batched"),  # targets are too short to be worth a call each
-        "cross": _Blocks(Segments(list(map(sum, target_lengths)), device), inputs, form),
+        "encoder": Blocks(inputs, inputs, form, device),
+        "decoder": Blocks(targets, targets, form, device),
+        "cross": Blocks(targets_by_input, inputs, form, device),
     }
+    if device.type == "cpu" and model.lm_head.weight is model.shared.weight:
+        # The output layer gives this table a whole gradient. Adding a few rows to it is cheaper than two more.
+        for prefix in ("", "decoder_"):
+            kwargs[f"{prefix}inputs_embeds"] = embedding(
+                kwargs.pop(f"{prefix}input_ids"), model.shared.weight, sparse=True
+            )
     # A 4-D mask is passed on unread. Without one, transformers would build a tokens x tokens mask.
     unread = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device)
     masks = {"attention_mask": unread, "decoder_attention_mask": unread}
@@ -85,17 +84,10 @@ def _bias_by_block(
     """The first layer makes the position bias for all the others, and would make it for the whole row."""
     if "blocks" not in kwargs:
         return args, kwargs
-    blocks = kwargs["blocks"][_kind(attention)]
-    lengths, longest = blocks.keys.lengths, max(blocks.keys.lengths)
-    table = attention.compute_bias(longest, longest) if attention.has_relative_attention_bias else None
-    if blocks.form == "per_segment":
-        bias: Any = [None if table is None else table[0, :, :length, :length] for length in lengths]
-    elif table is None:
-        bias = blocks.keys.grid_mask
-    else:
-        allowed = blocks.keys.grid_mask.expand(-1, -1, longest, -1)
-        bias = table.masked_fill(~(allowed.tril() if attention.is_causal else allowed), -torch.inf).contiguous()
-    return args, kwargs | {"position_bias": bias}
+    blocks, biases = kwargs["blocks"][_kind(attention)], []
+    if attention.has_relative_attention_bias:
+        biases = blocks.with_positions(attention.compute_bias(blocks.widest, blocks.widest), attention.is_causal)
+    return args, kwargs | {"position_bias": biases}
 
 
 def _attention(
@@ -103,26 +95,8 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if "blocks" not in kwargs:
         return sdpa_attention_forward(module, query, key, value, mask, **kwargs)
-    blocks, options = kwargs["blocks"][_kind(module)], (kwargs["dropout"], kwargs["scaling"])
-    if query.device.type != "cpu":
-        return _attend(query, key, value, blocks, kwargs["position_bias"], *options), None
-    with torch.autocast("cpu", enabled=False):  # in bf16 each new length would compile kernels
-        output = _attend(query.float(), key.float(), value.float(), blocks, kwargs["position_bias"], *options)
-    return output.to(value.dtype), None
-
-
-def _attend(
-    query: Tensor, key: Tensor, value: Tensor, blocks: _Blocks, bias: Any, dropout: float, scale: float
-) -> Tensor:
-    if blocks.form != "per_segment":  # the variable-length kernel takes no position bias
-        return attend_in_grid(query, key, value, blocks.queries, blocks.keys, bias, dropout, scale)
-
-    def by_segment(part: Tensor, segments: Segments) -> list[Tensor]:
-        return [piece.transpose(0, 1) for piece in part.squeeze(0).transpose(0, 1).split(segments.lengths)]
-
-    parts = by_segment(query, blocks.queries), by_segment(key, blocks.keys), by_segment(value, blocks.keys)
-    outputs = [attend(q, k, v, dropout, scale, own) for q, k, v, own in zip(*parts, bias, strict=True)]
-    return torch.cat([output.transpose(0, 1) for output in outputs])[None]
+    options = kwargs["dropout"], kwargs["scaling"], kwargs["position_bias"]
+    return kwargs["blocks"][_kind(module)].attend(query, key, value, *options), None
 
 
 AttentionInterface.register(_ATTENTION_NAME, _attention)

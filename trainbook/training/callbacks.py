@@ -30,7 +30,11 @@ class SeedEachStep(TrainerCallback):
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         entropy = np.random.SeedSequence([args.seed, state.global_step, workers.rank()])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        seed = int(entropy.generate_state(1)[0])
+        # torch.manual_seed would take a millisecond, to queue the seed for each kind of device that is absent.
+        torch.default_generator.manual_seed(seed)
+        if args.device.type != "cpu":
+            torch.get_device_module(args.device).manual_seed(seed)
 
 
 class FollowRates(TrainerCallback):

@@ -17,6 +17,7 @@ from trainbook import plain_models, run_folder, training_args, workers
 from trainbook.batches import Steps
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.files import read_json
+from trainbook.hardware import reuse_freed_memory
 from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.run_folder import RunFolder
@@ -86,6 +87,8 @@ def train(
         say("No steps to take: the model stays as it was loaded.")
         workers.on_main(callbacks.rewind_log, run.folder.log, 0)
     else:
+        if run.device.type == "cpu":
+            reuse_freed_memory()
         arguments, keep, log_every = _trainer_options(run, schedule | run.options)
         trainer = SharedBatchTrainer(batches, summed_loss, rate_of, model=model, args=arguments)
         best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first)

@@ -123,6 +123,16 @@ class SharedBatchTrainer(Trainer):
         self.first_diverged_step.clamp_(max=torch.where(loss.isfinite(), NEVER, self.state.global_step + 1))
         return loss
 
+    def _clip_grad_norm(self, model: nn.Module) -> Any:
+        """Trainer multiplies every gradient, even by 1, so as not to wait for a GPU. A CPU can look first."""
+        if self.args.device.type != "cpu" or self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            return super()._clip_grad_norm(model)
+        weights = [weight for weight in model.parameters() if weight.grad is not None]
+        norm = nn.utils.get_total_norm([weight.grad for weight in weights])
+        if not norm <= self.args.max_grad_norm:
+            nn.utils.clip_grads_with_norm_(weights, self.args.max_grad_norm, norm)
+        return norm
+
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         model = model or self.model
         assert model is not None
