@@ -3,21 +3,22 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, t0_multitask, word_lm
+from benchmarks.speed.rounds import new_process
 from trainbook.hardware import device_name
-from trainbook.progress import quiet_libraries
 
-# From word_lm on, the notebooks change how the process allocates memory.
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], dict[str, float] | None]] = {
     "bert_yelp": bert_yelp.measure,
     "bert_pretraining": bert_pretraining.measure,
-    "bert_squad": bert_squad.measure,
     "t0_multitask": t0_multitask.measure,
     "word_lm": word_lm.measure,
+    "bert_squad": bert_squad.measure,
+    # These waste nothing on padding, and have no rival: they print what their input costs.
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,
 }
@@ -34,14 +35,20 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=Path, help="write the medians here, as JSON")
     arguments = parser.parse_args()
-    quiet_libraries()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be 1 or more")
+    if arguments.out:
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
     medians = {}
     for name in [arguments.only] if arguments.only else BENCHMARKS:
-        print(f"\n{name} on {device_name(torch.device('cuda' if torch.cuda.is_available() else 'cpu'))}")
-        with tempfile.TemporaryDirectory() as scratch:
-            medians[name] = BENCHMARKS[name](arguments, Path(scratch))
-    if arguments.out:
-        arguments.out.write_text(json.dumps(medians, indent=2) + "\n")
+        print(
+            f"\n{name} on {device_name(torch.device('cuda' if torch.cuda.is_available() else 'cpu'))}", flush=True
+        )
+        with tempfile.TemporaryDirectory() as scratch, new_process() as process:
+            if speeds := process.submit(BENCHMARKS[name], arguments, Path(scratch)).result():
+                medians[name] = speeds
+        if arguments.out:
+            arguments.out.write_text(json.dumps(medians, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,47 +1,40 @@
-"""Examples a second in masked language modelling on a line per example, beside stock `Trainer`.
-
-All three share the architecture, lines, batch size, masking rate, dropout, precision and optimizer.
-"""
+"""Examples a second in masked language modelling on a line per example, beside stock `Trainer`."""
 
 import os
 import re
 import statistics
 from argparse import Namespace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from datasets import Dataset
-from transformers import BertConfig, BertForMaskedLM, DataCollatorForLanguageModeling
+from torch import Tensor
+from transformers import BertForMaskedLM, DataCollatorForLanguageModeling
 
-from benchmarks.notebook_cells import Notebook, run_until_training
-from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, time_trainbook
-from trainbook.batches import Batches, Row
+from benchmarks.notebook_cells import run_until_training
+from benchmarks.speed.rounds import new_process, race
+from benchmarks.speed.stock import StockTraining, contenders, grouped_rows, trainer_options
+from benchmarks.speed.timing import OwnTraining
+from trainbook.batches import Row
 from trainbook.readers import read_corpus
 
 BATCH_SIZE, LENGTH = 32, 384
-STEPS = {"laptop": 12, "full": 4}
+STEPS = {"laptop": 24, "full": 4}
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?]) (?=[A-Z])")
 
 
-def trainbook_speed(notebook: Notebook, rows: Dataset, brief: bool) -> float:
-    (windows,) = notebook["windows_by_phase"]
+class SparsePrediction(BertForMaskedLM):
+    """BERT has no switch for it, but it takes only these lines to score the vocabulary at the targets alone."""
 
-    def prepare(index: int, random: np.random.Generator) -> Row:
-        return notebook["make_example"](windows[index], random, windows)
-
-    indices = rows["index"][: BATCH_SIZE if brief else None]
-    batches = Batches(indices, notebook["collate"], BATCH_SIZE, seed=0, prepare=prepare)
-    options = {"schedule": notebook["optimizer_options"], "rate_at": notebook["rate_at"]}
-    return len(indices) / time_trainbook(notebook, batches, batches.steps_per_epoch, **options)
-
-
-def stock_speed(notebook: Notebook, rows: Dataset, brief: bool) -> float:
-    rows = (rows.take(BATCH_SIZE) if brief else rows).select_columns("input_ids")
-    model = BertForMaskedLM(BertConfig.from_dict(notebook["config"].to_dict()))
-    assert model.config._attn_implementation == "sdpa"
-    collator = DataCollatorForLanguageModeling(notebook["tokenizer"])
-    return len(rows) / time_stock(notebook["run"], model, collator, rows, **notebook["optimizer_options"])
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:  # type: ignore[override]
+        states, is_target = self.bert(input_ids, attention_mask).last_hidden_state, labels != -100
+        # Rounding the count up, with rows that the loss ignores, lets a CPU reuse its bf16 kernels.
+        places = is_target.flatten().argsort(descending=True)[: -(-int(is_target.sum()) // 16) * 16]
+        logits = self.cls(states.flatten(0, 1).index_select(0, places))
+        return {"loss": torch.nn.functional.cross_entropy(logits, labels.flatten()[places])}
 
 
 def measure_lines(lines: Path, arguments: Namespace) -> dict[str, float]:
@@ -54,15 +47,26 @@ def measure_lines(lines: Path, arguments: Namespace) -> dict[str, float]:
     (windows,) = notebook["windows_by_phase"]
     ids = [[notebook["CLS"], *windows[index].ids.tolist(), notebook["SEP"]] for index in range(len(windows))]
     every_row = Dataset.from_dict({"index": range(len(ids)), "input_ids": ids, "length": list(map(len, ids))})
-    rows = grouped_rows(every_row, BATCH_SIZE, STEPS[arguments.preset])
+    on_cpu = notebook["run"].device.type == "cpu"
+    rows = grouped_rows(every_row, BATCH_SIZE, STEPS[arguments.preset] if on_cpu else 40)
     tokens, pieces = np.mean(rows["length"][:]), len(notebook["tokenizer"])
     print(f"{lines.stem}, {tokens:.0f} tokens each, {pieces:,} pieces, {notebook['run'].precision}; a second:")
-    ways = {
-        "trainbook": partial(trainbook_speed, notebook, rows),
-        "length_sorted": partial(stock_speed, notebook, rows),
-        "random_batches": partial(stock_speed, notebook, rows.shuffle(seed=0)),
-    }
-    return median_speeds(ways, arguments.repeats)
+
+    def prepare(index: int, random: np.random.Generator) -> Row:
+        return notebook["make_example"](windows[index], random, windows)
+
+    run, padded = notebook["run"], rows.select_columns("input_ids")
+    common = StockTraining(
+        trainer_options(run, notebook["schedule"]),
+        BertForMaskedLM,
+        None,
+        notebook["config"],
+        DataCollatorForLanguageModeling(notebook["tokenizer"]),
+        list(padded.shuffle(seed=0)),
+    )
+    grouped = replace(common, model_class=SparsePrediction, rows=list(padded))
+    own = OwnTraining.on_rows(notebook, rows["index"][:], prepare=prepare)
+    return race(own, common, contenders(grouped, run), arguments.repeats)
 
 
 def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
@@ -76,5 +80,6 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     speeds = []
     for name, text in {"sentences": _SENTENCE_BREAK.sub("\n", paragraphs), "paragraphs": paragraphs}.items():
         (scratch / f"{name}.txt").write_text(text, encoding="utf-8")
-        speeds.append(measure_lines(scratch / f"{name}.txt", arguments))
+        with new_process() as process:
+            speeds.append(process.submit(measure_lines, scratch / f"{name}.txt", arguments).result())
     return {way: statistics.geometric_mean(each[way] for each in speeds) for way in speeds[0]}

@@ -1,36 +1,22 @@
-"""Windows a second in `bert_squad`'s training, beside stock `Trainer` on padded batches.
-
-All three share the model, windows, batch size, dropout, precision and optimizer.
-"""
+"""Windows a second in `bert_squad`'s training, beside stock `Trainer` on padded batches."""
 
 import os
 from argparse import Namespace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from datasets import Dataset
 from transformers import AutoModelForQuestionAnswering, DataCollatorWithPadding
 
-from benchmarks.notebook_cells import Notebook, run_until_training
-from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, trainbook_rows_a_second
+from benchmarks.notebook_cells import run_until_training
+from benchmarks.speed.rounds import race
+from benchmarks.speed.stock import StockTraining, contenders, grouped_rows, trainer_options
+from benchmarks.speed.timing import OwnTraining
 from benchmarks.untrained_models import encoder_config, save_encoder
-from trainbook.pretrained import load_model
 from trainbook.squad import read_questions
 
 # The presets' models: family, vocabulary, width, layers and heads.
 SHAPES = {"laptop": ("distilbert", 28996, 768, 6, 12), "full": ("bert", 30522, 768, 12, 12)}
 PADDED_LENGTH = 384
-
-
-def stock_speed(notebook: Notebook, rows: Dataset, brief: bool, **padding: Any) -> float:
-    settings = notebook["settings"]
-    rows = rows.take(settings.batch_size) if brief else rows
-    rows = rows.map(lambda row: {"start_positions": row["label"][0], "end_positions": row["label"][1]})
-    rows = rows.select_columns([*notebook["input_names"], "start_positions", "end_positions"])
-    model = load_model(AutoModelForQuestionAnswering, settings.model, notebook["config"])
-    collator = DataCollatorWithPadding(notebook["tokenizer"], **padding)
-    return len(rows) / time_stock(notebook["run"], model, collator, rows, **notebook["schedule"])
 
 
 def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
@@ -44,11 +30,16 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     run, batch_size = notebook["run"], notebook["settings"].batch_size
     print(f"{data}, {notebook['lengths'].mean():.0f} tokens a window, {run.precision}; windows a second:")
     on_cpu = run.device.type == "cpu"
-    rows = grouped_rows(notebook["windows"]["train"], batch_size, steps=8 if on_cpu else 25)
-    few_rows = rows.take(3 * batch_size) if on_cpu else rows  # padded alike, every batch costs the same
-    ways = {
-        "trainbook": partial(trainbook_rows_a_second, notebook, rows),
-        "length_sorted": partial(stock_speed, notebook, rows),
-        "padded_to_384": partial(stock_speed, notebook, few_rows, padding="max_length", max_length=PADDED_LENGTH),
-    }
-    return median_speeds(ways, arguments.repeats)
+    rows = grouped_rows(notebook["windows"]["train"], batch_size, steps=4 if on_cpu else 40)
+    spans = rows.map(lambda row: {"start_positions": row["label"][0], "end_positions": row["label"][1]})
+    grouped = StockTraining(
+        trainer_options(run, notebook["schedule"]),
+        AutoModelForQuestionAnswering,
+        notebook["settings"].model,
+        notebook["config"],
+        DataCollatorWithPadding(notebook["tokenizer"]),
+        list(spans.select_columns([*notebook["input_names"], "start_positions", "end_positions"])),
+    )
+    to_384 = DataCollatorWithPadding(notebook["tokenizer"], "max_length", PADDED_LENGTH)
+    common = replace(grouped, collator=to_384, rows=grouped.rows[: batch_size if on_cpu else None])
+    return race(OwnTraining.on_rows(notebook, rows), common, contenders(grouped, run), arguments.repeats)

@@ -1,33 +1,21 @@
-"""Examples a second in `bert_yelp`'s training, beside stock `Trainer` on padded batches.
-
-All three share the model, rows, batch size, dropout, precision and optimizer.
-"""
+"""Examples a second in `bert_yelp`'s training, beside stock `Trainer` on padded batches."""
 
 import os
 from argparse import Namespace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding
 
-from benchmarks.notebook_cells import Notebook, run_until_training
-from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, trainbook_rows_a_second
+from benchmarks.notebook_cells import run_until_training
+from benchmarks.speed.rounds import race
+from benchmarks.speed.stock import StockTraining, contenders, grouped_rows, trainer_options
+from benchmarks.speed.timing import OwnTraining
 from benchmarks.untrained_models import encoder_config, save_encoder
-from trainbook.pretrained import load_model
 from trainbook.readers import read_labelled_texts
 
 # The presets' models: vocabulary, width, layers and heads.
 SHAPES = {"laptop": (30522, 384, 12, 12), "full": (28996, 768, 12, 12)}
-
-
-def stock_speed(notebook: Notebook, rows: Dataset, brief: bool, **padding: Any) -> float:
-    settings = notebook["settings"]
-    rows = (rows.take(settings.batch_size) if brief else rows).select_columns(["input_ids", "label"])
-    model = load_model(AutoModelForSequenceClassification, settings.model, notebook["config"])
-    collator = DataCollatorWithPadding(notebook["tokenizer"], **padding)
-    return len(rows) / time_stock(notebook["run"], model, collator, rows, **notebook["schedule"])
 
 
 def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
@@ -42,12 +30,16 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     run, batch_size = notebook["run"], notebook["settings"].batch_size
     print(f"{data}, {notebook['lengths'].mean():.0f} tokens a row, {run.precision}; examples a second:")
     on_cpu = run.device.type == "cpu"
-    rows = grouped_rows(notebook["tokens"]["train"], batch_size, steps=10 if on_cpu else 25)
-    # Padded to 512, every batch costs the same, and on a CPU two of them take as long as ten of ours.
-    few_rows = rows.take(2 * batch_size) if on_cpu else rows
-    ways = {
-        "trainbook": partial(trainbook_rows_a_second, notebook, rows),
-        "length_sorted": partial(stock_speed, notebook, rows),
-        "padded_to_512": partial(stock_speed, notebook, few_rows, padding="max_length", max_length=512),
-    }
-    return median_speeds(ways, arguments.repeats)
+    rows = grouped_rows(notebook["tokens"]["train"], batch_size, steps=8 if on_cpu else 40)
+    grouped = StockTraining(
+        trainer_options(run, notebook["schedule"]),
+        AutoModelForSequenceClassification,
+        notebook["settings"].model,
+        notebook["config"],
+        DataCollatorWithPadding(notebook["tokenizer"]),
+        list(rows.select_columns(["input_ids", "label"])),
+    )
+    # Padded to 512, every batch costs the same, and on a CPU one of them takes longer than eight of ours.
+    to_512 = DataCollatorWithPadding(notebook["tokenizer"], "max_length", 512)
+    common = replace(grouped, collator=to_512, rows=grouped.rows[: batch_size if on_cpu else None])
+    return race(OwnTraining.on_rows(notebook, rows), common, contenders(grouped, run), arguments.repeats)

@@ -1,30 +1,21 @@
-"""Examples a second in `t0_multitask`'s training, beside stock `Trainer` on padded batches.
-
-All three share the model, examples, batch size, dropout, precision and optimizer.
-"""
+"""Examples a second in `t0_multitask`'s training, beside stock `Trainer` on padded batches."""
 
 import os
 from argparse import Namespace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from datasets import Dataset
 from transformers import AutoModelForSeq2SeqLM, DataCollatorForSeq2Seq, T5Config
 
-from benchmarks.notebook_cells import Notebook, run_cells
-from benchmarks.speed.timing import grouped_rows, median_speeds, time_stock, trainbook_rows_a_second
+from benchmarks.notebook_cells import run_cells
+from benchmarks.speed.rounds import race
+from benchmarks.speed.stock import StockTraining, contenders, grouped_rows, trainer_options
+from benchmarks.speed.timing import OwnTraining
 from benchmarks.untrained_models import save_t5
-from trainbook.pretrained import load_model
+from trainbook.batches import Row
 from trainbook.readers.python_docs import python_docs
-
-
-def stock_speed(notebook: Notebook, rows: Dataset, brief: bool) -> float:
-    settings = notebook["settings"]
-    rows = rows.take(settings.batch_size) if brief else rows
-    rows = Dataset.from_list([{"input_ids": row["input"], "labels": row["targets"][0]} for row in rows])
-    model = load_model(AutoModelForSeq2SeqLM, settings.model, notebook["config"])
-    collator = DataCollatorForSeq2Seq(notebook["tokenizer"], model)
-    return len(rows) / time_stock(notebook["run"], model, collator, rows, **notebook["schedule"])
 
 
 def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
@@ -35,15 +26,37 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
         parameters["model"] = save_t5(scratch / "model", T5Config(), python_docs())  # t5-small's shape
     notebook = run_cells("t0_multitask", parameters | {"training_args": arguments.training_args}, "= train(")
     run, batches = notebook["run"], notebook["batches"]
-    drawn = [example for step in range(min(batches.steps, 200)) for example in batches.examples(step)]
-    examples = Dataset.from_list([example | {"length": len(example["input"])} for example in drawn])
-    lengths = [sum(len(example["input"]) for example in drawn), sum(len(each["targets"][0]) for each in drawn)]
-    sizes = "{:.0f} tokens in and {:.0f} out".format(*(total / len(drawn) for total in lengths))
-    print(f"{data}, {sizes}, {run.precision}; examples a second:")
-    rows = grouped_rows(examples, batches.batch_size, steps=10 if run.device.type == "cpu" else 50)
-    ways = {
-        "trainbook": partial(trainbook_rows_a_second, notebook, rows),
-        "length_sorted": partial(stock_speed, notebook, rows),
-        "random_batches": partial(stock_speed, notebook, rows.shuffle(seed=0).take(len(rows) // 2)),
-    }
-    return median_speeds(ways, arguments.repeats)
+    steps = range(min(batches.steps, 200))
+    places = [(step, int(number)) for step in steps for number in batches.indices(step)]
+    drawn = [example for step in steps for example in batches.examples(step)]
+    examples = Dataset.from_list(
+        [
+            {
+                "input_ids": each["input"],
+                "labels": each["targets"][0],
+                "length": len(each["input"]),
+                "place": place,
+            }
+            for each, place in zip(drawn, places, strict=True)
+        ]
+    )
+    lengths = [np.mean(list(map(len, examples[name]))) for name in ("input_ids", "labels")]
+    print(f"{data}, {lengths[0]:.0f} tokens in and {lengths[1]:.0f} out, {run.precision}; examples a second:")
+    rows = grouped_rows(examples, batches.batch_size, steps=8 if run.device.type == "cpu" else 40)
+
+    def draw_again(place: list[int], random: np.random.Generator) -> Row:
+        """The notebook renders and tokenizes its prompts as it trains. The stock recipes get them ready."""
+        return batches.prepared(place[0], np.array(place[1:]))[0]
+
+    padded = rows.select_columns(["input_ids", "labels"])
+    grouped = StockTraining(
+        trainer_options(run, notebook["schedule"]),
+        AutoModelForSeq2SeqLM,
+        notebook["settings"].model,
+        notebook["config"],
+        DataCollatorForSeq2Seq(notebook["tokenizer"]),
+        list(padded),
+    )
+    own = OwnTraining.on_rows(notebook, rows["place"][:], prepare=draw_again)
+    common = replace(grouped, rows=list(padded.shuffle(seed=0)))
+    return race(own, common, contenders(grouped, run), arguments.repeats)

@@ -1,27 +1,21 @@
-"""What the speed benchmarks share: the clock, the rounds, and the two ways to train."""
+"""The clock, and the notebooks' own way to train."""
 
-import contextlib
-import io
-import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
-from datasets import Dataset
+from numpy.typing import NDArray
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from transformers import Trainer, TrainingArguments
-from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from benchmarks.notebook_cells import Notebook
-from trainbook.batches import Batches, Steps
+from trainbook.batches import Batch, Batches, Rows, Steps
 from trainbook.run import Run
 from trainbook.training import train
-
-Model = TypeVar("Model", bound=torch.nn.Module)
-# Trains once, briefly if it is told that this is the warm-up, and returns its speed.
-Way = Callable[[bool], float]
 
 
 def now() -> float:
@@ -31,106 +25,91 @@ def now() -> float:
     return time.perf_counter()
 
 
-class Stopwatch:
-    """From the first forward pass in training to the end of the last optimizer step."""
-
-    def __init__(self, steps: int) -> None:
-        self.steps_left, self.started, self.seconds = steps, 0.0, 0.0
-        self._hook = register_optimizer_step_post_hook(self._after_step)
-
-    def watch(self, model: Model) -> Model:
-        model.register_forward_pre_hook(self._before_forward)
-        return model
-
-    def _before_forward(self, model: torch.nn.Module, inputs: Any) -> None:
-        if model.training and not self.started:
-            self.started = now()
-
-    def _after_step(self, *step: Any) -> None:
-        self.steps_left -= 1
-        if self.steps_left == 0:
-            self.seconds = now() - self.started
-
-    def stop(self) -> float:
-        self._hook.remove()
-        assert self.seconds > 0
-        return self.seconds
+class _EnoughSteps(Exception):
+    pass
 
 
-def median_speeds(ways: Mapping[str, Way], repeats: int) -> dict[str, float]:
-    """The ways take turns, so that a slow minute of the machine's falls on all of them."""
-    speeds: dict[str, list[float]] = {name: [] for name in ways}
-    for repeat in range(repeats + 1):
-        for name, way in ways.items():
-            with contextlib.redirect_stdout(io.StringIO()):
-                # A GPU builds kernels for each shape, so its warm-up must see them all.
-                speeds[name].append(way(repeat == 0 and not torch.cuda.is_available()))
-        shown = ", ".join(f"{name} {each[-1]:.2f}" for name, each in speeds.items())
-        print(f"round {repeat}: {shown if repeat else 'warmed up'}", flush=True)
-    medians = {name: statistics.median(each[1:]) for name, each in speeds.items()}
-    for name, speed in medians.items():
-        ratio = "" if name == "trainbook" else f"  trainbook is {medians['trainbook'] / speed:.2f} times as fast"
-        print(f"{name:<14} {speed:9.2f}{ratio}")
-    return medians
+def time_steps(
+    training: Callable[[], Any], steps: int, during: AbstractContextManager[Any] | None = None
+) -> float:
+    """The seconds from the end of a training's first step, which sets up the optimizer, to `steps` steps later."""
+    times: list[float] = []
+    taken = 0
+
+    def after_step(optimizer: torch.optim.Optimizer, *call: Any) -> None:
+        nonlocal taken
+        if isinstance(optimizer, torch.optim.SparseAdam):  # it is the second optimizer of its step
+            return
+        taken += 1
+        if taken == 1:
+            stack.enter_context(during or nullcontext())
+        if taken in (1, steps + 1):
+            times.append(now())
+        if taken == steps + 1:
+            raise _EnoughSteps
+
+    with ExitStack() as stack:
+        stack.callback(register_optimizer_step_post_hook(after_step).remove)
+        try:
+            training()
+        except _EnoughSteps:
+            return times[1] - times[0]
+    raise RuntimeError(f"The training ended after {taken} of {steps + 1} steps.")
 
 
-def time_trainbook(notebook: Notebook, batches: Steps, steps: int, **options: Any) -> float:
-    """The seconds that `train` takes with the notebook's model and loss."""
-    stopwatch = Stopwatch(steps)
-    with tempfile.TemporaryDirectory() as folder:
-        settings = notebook["settings"].model_copy(update={"output_dir": folder, "save_steps": 10**9})
-        train(
-            Run(notebook["run"].notebook, settings),
-            lambda: stopwatch.watch(notebook["build_model"]()),
-            batches,
-            notebook["summed_loss"],
-            steps=steps,
-            validate=lambda model: {"nothing": 0.0},
-            **options,
-        )
-    return stopwatch.stop()
+@dataclass
+class _WithLeadIn:
+    """The same steps, after one more that is not timed."""
+
+    batches: Steps
+
+    def indices(self, step: int) -> NDArray[np.int64]:
+        return self.batches.indices(max(step - 1, 0))
+
+    def load(self, step: int, indices: NDArray[np.int64]) -> Batch:
+        return self.batches.load(max(step - 1, 0), indices)
+
+    def progress_after(self, steps: int) -> dict[str, float]:
+        return self.batches.progress_after(steps)
+
+    def validates_after(self, steps: int) -> bool:
+        return False
 
 
-def trainbook_rows_a_second(notebook: Notebook, rows: Dataset, brief: bool) -> float:
-    """One epoch of these rows, through the notebook's own `collate` and schedule."""
-    settings = notebook["settings"]
-    rows = rows.take(settings.batch_size) if brief else rows
-    batches = Batches(rows, notebook["collate"], settings.batch_size, settings.seed)
-    options = {name: notebook.get(name) for name in ("schedule", "learning_rate_of")}
-    return len(rows) / time_trainbook(notebook, batches, batches.steps_per_epoch, **options)
+def recipe_of(notebook: Notebook) -> dict[str, Any]:
+    """What the notebook passes to `train` about its optimizer."""
+    return {name: notebook[name] for name in ("schedule", "rate_at", "learning_rate_of") if name in notebook}
 
 
-def time_stock(run: Run, model: torch.nn.Module, collator: Any, rows: Dataset, **options: Any) -> float:
-    """The seconds that stock `Trainer` takes over `rows`, in their order and in the run's precision."""
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(
-            folder,
-            per_device_train_batch_size=run.settings.batch_size,
-            num_train_epochs=1,
-            learning_rate=run.settings.learning_rate,
-            train_sampling_strategy="sequential",
-            bf16=run.precision == "bf16",
-            fp16=run.precision == "fp16",
-            use_cpu=run.device.type == "cpu",
-            save_strategy="no",
-            disable_tqdm=True,
-            report_to="none",
-            **options,
-        )
-        stopwatch = Stopwatch(len(rows) // run.settings.batch_size)
-        Trainer(stopwatch.watch(model), arguments, collator, rows).train()
-    return stopwatch.stop()
+@dataclass
+class OwnTraining:
+    """The notebook's cells through `train`. `steps` of `batches(seed)` hold `items` examples or tokens."""
 
+    notebook: Notebook
+    batches: Callable[[int], Steps]
+    steps: int
+    items: int
 
-def grouped_rows(rows: Dataset, batch_size: int, steps: int) -> Dataset:
-    """Whole batches from stock grouping over all the rows, spread evenly from the shortest to the longest.
+    @classmethod
+    def on_rows(cls, notebook: Notebook, rows: Rows, **options: Any) -> "OwnTraining":
+        """One epoch. Each round shuffles anew, so it meets new shapes as a real run does."""
+        size = notebook["settings"].batch_size
 
-    Grouping only the few rows that are timed would pad far more than a real run does, and flatter us.
-    """
-    lengths = rows["length"][:]
-    order = get_length_grouped_indices(lengths, batch_size, generator=torch.Generator().manual_seed(0))
-    starts = range(0, len(order) - batch_size + 1, batch_size)
-    batches = sorted((order[start : start + batch_size] for start in starts), key=lambda b: lengths[b[0]])
-    steps = min(steps, len(batches))
-    chosen = [batches[int((step + 0.5) * len(batches) / steps)] for step in range(steps)]
-    return rows.select([index for batch in chosen for index in batch])
+        def batches(seed: int) -> Batches:
+            return Batches(rows, notebook["collate"], size, seed, **options)
+
+        return cls(notebook, batches, len(rows) // size, len(rows))
+
+    def __call__(self, seed: int, during: AbstractContextManager[Any] | None = None) -> float:
+        """Examples or tokens a second."""
+        notebook = self.notebook
+        with tempfile.TemporaryDirectory() as folder:
+            settings = notebook["settings"].model_copy(update={"output_dir": folder, "save_steps": 10**9})
+            run, batches = Run(notebook["run"].notebook, settings), _WithLeadIn(self.batches(seed))
+
+            def training() -> None:
+                model, loss = notebook["build_model"], notebook["summed_loss"]
+                # Long enough for the log's interval to be a real run's.
+                train(run, model, batches, loss, steps=1000, validate=lambda model: {}, **recipe_of(notebook))
+
+            return self.items / time_steps(training, self.steps, during)
