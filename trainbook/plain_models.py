@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from trainbook.errors import TrainbookError
 from trainbook.files import write_json, write_whole
@@ -18,11 +18,18 @@ from trainbook.files import write_json, write_whole
 WEIGHTS = "model.safetensors"
 
 
+def copy_weights(model: nn.Module) -> dict[str, Tensor]:
+    """On the host, and apart: safetensors refuses weights that share memory, as tied ones and cuDNN's do."""
+
+    def whole(weight: Any) -> Tensor:
+        return weight.full_tensor() if hasattr(weight, "full_tensor") else weight  # FSDP holds shards
+
+    return {name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
+
+
 def save_weights(model: nn.Module, folder: Path) -> None:
-    # Copies, because safetensors refuses weights that share memory, as tied ones and cuDNN's do.
-    weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+    save_file(copy_weights(model), folder / WEIGHTS, metadata={"format": "pt"})
 
 
 def save_plain_model(model: Any, folder: Path) -> None:

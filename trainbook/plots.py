@@ -44,14 +44,14 @@ def figure(
         yield list(canvas.subplots(rows, panels, squeeze=False).flat)
         if in_notebook() and workers.is_main():
             picture = io.BytesIO()
-            canvas.savefig(picture, format=kind, metadata={"Software": None} if kind == "png" else None)
+            metadata = {"Software": None} if kind == "png" else None
+            canvas.savefig(picture, format=kind, metadata=metadata, pil_kwargs={"optimize": True})
             shown = {f"image/{kind}": picture.getvalue(), "text/plain": description}
             display(shown, raw=True, metadata={f"image/{kind}": {"alt": description}})
 
 
 def table(rows: pd.DataFrame, longest_text: int = 300) -> None:
     """Show a table whose text stays text: HTML is escaped, and `$` starts no formula."""
-
     if rows.empty:
         return show_markup("There are none.", "There are none.")
 
@@ -105,10 +105,10 @@ def smoothed(losses: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
-    """The loss, the learning rate and each validation score in a run's log."""
+    """The loss, the learning rate and each validation score that a run's log has more than once."""
     if log.empty:
         return
-    scores = [column for column in log if column.startswith("validation_")]
+    scores = [column for column in log if column.startswith("validation_") and log[column].count() > 1]
     with figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
         loss, rate, *others = panels
         loss.plot(log["step"], log["loss"], color=GREY, linewidth=1, label="as logged")
@@ -122,15 +122,9 @@ def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
             measured = log.dropna(subset=column)
             panel.plot(measured["step"], measured[column], "o-", color=ORANGE)
             best = measured.sort_values(column, ascending=lower_is_better, kind="stable").iloc[0]
-            panel.annotate(
-                f"{best[column]:.3f}",
-                (best["step"], best[column]),
-                (-8, 4),
-                textcoords="offset points",
-                ha="right",
-            )
+            panel.plot(best["step"], best[column], "o", color=BLUE, fillstyle="none", markersize=12)
             panel.margins(y=0.15)
-            panel.set(title=column.replace("_", " ").capitalize())
+            panel.set(title=f"{column.replace('_', ' ').capitalize()}: best {best[column]:.3f}")
         for panel in panels:
             panel.set(xlabel="step", xlim=(0, log["step"].max() * 1.04))
             panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))

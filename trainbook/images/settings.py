@@ -28,5 +28,5 @@ def plan_steps(settings: ImageSettings, batches: Batches) -> int:
     fitting = min(max(round(settings.auto_images / len(batches.rows)), 1), settings.auto_epochs)
     epochs = fitting if settings.epochs == "auto" else settings.epochs
     steps = math.ceil(epochs * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-    say(f"{steps:,} steps of {settings.batch_size} images: {steps / batches.steps_per_epoch:.3g} epochs.")
+    say(f"{steps:,} steps of {settings.batch_size} images: {steps / batches.steps_per_epoch:.2f} epochs.")
     return steps

@@ -17,6 +17,7 @@ from trainbook.images.sources import IMAGES
 from trainbook.images.store import DECODING_MARGIN
 from trainbook.predicting.output import write_predictions
 from trainbook.predicting.saved import load_classifier
+from trainbook.predicting.source import existing_path
 from trainbook.pretrained import load_image_processor
 from trainbook.progress import Progress, say
 from trainbook.readers.class_folders import files_under, printable
@@ -28,9 +29,7 @@ Classify = Callable[[Image.Image], Mapping[str, float]]
 
 def find_images(source: str) -> list[Path]:
     """In the order of their names, at any depth."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
+    path = existing_path(source)
     if not (files := files_under(path, IMAGES)):
         raise TrainbookError(f"predict {source} has no images. Give an image, or a folder of them.")
     return files

@@ -14,6 +14,7 @@ from trainbook.files import read_json
 from trainbook.packing import accept_packed, can_pack, pack
 from trainbook.predicting.output import write_predictions
 from trainbook.predicting.saved import load_classifier
+from trainbook.predicting.source import existing_path
 from trainbook.pretrained import load_tokenizer
 from trainbook.progress import say
 from trainbook.readers.class_folders import TEXTS, files_under
@@ -86,9 +87,7 @@ def _classify(
 
 def _open(source: str, trained_on: list[str]) -> tuple[Table, list[str]]:
     """The table, and its columns that answer to those of training."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
+    path = existing_path(source)
     if path.is_dir():
         if not (files := files_under(path, TEXTS)):
             raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")

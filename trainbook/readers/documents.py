@@ -1,14 +1,12 @@
 """From lines to documents, which arrive in passages so that one of any size fits in memory."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile
 from typing import NamedTuple
 
-from trainbook.progress import Progress
-from trainbook.readers.text_parts import Part
+from trainbook.readers.text_parts import Part, lines_by_part
 
 PASSAGE_CHARACTERS = 50_000
 _WIKITEXT_TITLE = re.compile(r" = [^=].* = \n?")
@@ -23,21 +21,11 @@ class Passage(NamedTuple):
 
 def read_passages(parts: Sequence[Part], activity: str) -> Iterator[Passage]:
     """A document ends at a blank line, and at the end of its part."""
-    progress = Progress(f"{activity} MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
-
-    def blocks_of(part: Part, earlier_bytes: int) -> Iterator[list[str]]:
-        for lines, bytes_read in part.blocks():
-            yield lines
-            progress.update((earlier_bytes + bytes_read) // 10**6)
-
-    earlier_bytes = 0
-    for part in parts:
-        lines = dropwhile(lambda line: not line.strip(), chain.from_iterable(blocks_of(part, earlier_bytes)))
+    for all_lines in lines_by_part(parts, activity):
+        lines = dropwhile(lambda line: not line.strip(), all_lines)
         first = next(lines, "")
         is_wikitext = _WIKITEXT_TITLE.fullmatch(first)
         yield from _passages(chain([first], _wikitext_articles(lines) if is_wikitext else lines))
-        earlier_bytes += part.size
-    progress.update(progress.total)
 
 
 def _passages(lines: Iterable[str]) -> Iterator[Passage]:

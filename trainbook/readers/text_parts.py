@@ -1,8 +1,9 @@
 """One file or Hub split as a stream of lines, in bounded memory. An empty line separates documents."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 
 import datasets
@@ -10,6 +11,7 @@ import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.files import checksum
+from trainbook.progress import Progress
 from trainbook.readers.python_docs import python_docs
 from trainbook.readers.sources import checksum_of
 from trainbook.text_files import open_text
@@ -110,3 +112,16 @@ def _in_pieces(line: str) -> Iterator[str]:
         yield line[start:end]
         start = end
     yield line[start:]
+
+
+def lines_by_part(parts: Sequence[Part], activity: str) -> Iterator[Iterator[str]]:
+    """Each part's lines, under one progress bar for them all."""
+    progress = Progress(f"{activity} MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
+
+    def lines_of(part: Part, earlier_bytes: int) -> Iterator[str]:
+        for lines, bytes_read in part.blocks():
+            yield from lines
+            progress.update((earlier_bytes + bytes_read) // 10**6)
+
+    yield from map(lines_of, parts, accumulate((part.size for part in parts), initial=0))
+    progress.update(progress.total)

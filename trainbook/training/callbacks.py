@@ -16,6 +16,7 @@ from trainbook import workers
 from trainbook.batches import Steps
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_whole
+from trainbook.plain_models import copy_weights
 from trainbook.progress import Progress
 from trainbook.run import Run
 from trainbook.training import checkpoints
@@ -110,7 +111,7 @@ class KeepBest(TrainerCallback):
         name, score = next(iter(scores.items()))
         if self.best is None or self.sign * score >= self.sign * self.best["score"]:
             self.best = {"step": step, "metric": name, "score": score}
-            self.weights = _copy_weights(model)
+            self.weights = copy_weights(model)
         else:
             self.stalls += 1
         return scores
@@ -124,7 +125,7 @@ class KeepBest(TrainerCallback):
         manifest = read_json(checkpoint / checkpoints.MANIFEST)
         self.best, self.stalls = manifest["best"], manifest.get("stalls", 0)
         if self.best and self.best["step"] == checkpoints.step_of(checkpoint):
-            self.weights = _copy_weights(model)
+            self.weights = copy_weights(model)
         elif self.best:
             # Copied out of the mapped file, which rotation will delete.
             self.weights = {name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()}
@@ -196,13 +197,6 @@ def rewind_log(path: Path, step: int) -> None:
     while lines and not (lines[-1].endswith("}\n") and json.loads(lines[-1])["step"] <= step):
         lines.pop()
     write_whole(path, "".join(lines))
-
-
-def _copy_weights(model: nn.Module) -> dict[str, Tensor]:
-    def whole(weight: Any) -> Tensor:
-        return weight.full_tensor() if hasattr(weight, "full_tensor") else weight  # FSDP holds shards
-
-    return {name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
 
 
 def _diverged(subject: str, step: int) -> TrainbookError:

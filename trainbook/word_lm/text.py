@@ -1,6 +1,5 @@
 """Running text as word ids: three splits, a vocabulary from the first, and a cache of both."""
 
-import math
 import re
 import unicodedata
 from array import array
@@ -20,9 +19,9 @@ from numpy.typing import NDArray
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_json
-from trainbook.progress import Progress, say
+from trainbook.progress import say
 from trainbook.readers.split_names import SPLITS
-from trainbook.readers.text_parts import Part, TextColumn
+from trainbook.readers.text_parts import Part, TextColumn, lines_by_part
 from trainbook.readers.text_sources import find_parts
 from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
 
@@ -135,16 +134,10 @@ def _lines(parts: Sequence[Part]) -> Iterator[str]:
 
 def _numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str, int]) -> Ids:
     """Each word's number in the order of first sight, with `<eos>` after every line, blank ones too."""
-    progress = Progress("reading MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
-    found, earlier_bytes = array("i"), 0
-    for part in parts:
-        for lines, bytes_read in part.blocks():
-            for line in lines:
-                found.extend(map(numbers.__getitem__, word.findall(unicodedata.normalize("NFC", line))))
-                found.append(END_ID)
-            progress.update((earlier_bytes + bytes_read) // 10**6)
-        earlier_bytes += part.size
-    progress.update(progress.total)
+    found = array("i")
+    for line in chain.from_iterable(lines_by_part(parts, "reading")):
+        found.extend(map(numbers.__getitem__, word.findall(unicodedata.normalize("NFC", line))))
+        found.append(END_ID)
     return np.frombuffer(found, np.int32)
 
 
