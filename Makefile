@@ -49,7 +49,7 @@ notebooks: $(READY)  ## rebuild the notebooks and their outputs from the .py twi
 site: $(READY)  ## the manual and the notebooks as a static site in site/; fails on a broken link
 	$(RUN) -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs/site . site
 
-bench: $(READY)  ## training speed beside stock Trainer; takes NAME=notebook, OUT=file and ARGS=--offline
+bench: $(READY)  ## training speed beside the stock recipes; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
 bench-scale: $(READY)  ## time and memory as a run, the reviews, a corpus, the questions, the photos or the templates grow

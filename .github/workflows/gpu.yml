@@ -22,6 +22,7 @@ jobs:
       - run: make check-gpu
       - run: make test-offline
       - run: make bench OUT=runs/gpu/bench.json
+      - run: .venv/bin/python -m benchmarks.attention_forms
       - uses: actions/upload-artifact@v4
         if: always()
         with:

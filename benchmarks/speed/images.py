@@ -4,8 +4,6 @@ The input is everything before the model: choosing and reading the batch, moving
 it and normalizing it. The step is timed through `train`, and includes all that.
 """
 
-import contextlib
-import io
 import os
 import statistics
 from argparse import Namespace
@@ -58,8 +56,7 @@ def _measure(
             batch = {name: value.to(run.device) for name, value in batches[step].items()}
             normalize(notebook["augment"](batch["pixels"], batch["dice"]))
         for_input = 1000 * (now() - started) / steps
-        with contextlib.redirect_stdout(io.StringIO()):
-            whole = 1000 / steps_a_second(repeat)
+        whole = 1000 / steps_a_second(repeat)
         print(f"round {repeat}: " + (f"input {for_input:.2f}, whole step {whole:.1f}" if repeat else "warmed up"))
         rounds.append((for_input, whole))
     for_input, whole = map(statistics.median, zip(*rounds[1:], strict=True))

@@ -6,6 +6,7 @@ import multiprocessing
 import statistics
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from typing import Protocol
 
 import torch
 
@@ -14,8 +15,12 @@ from benchmarks.speed.timing import OwnTraining
 from trainbook.errors import first_line
 from trainbook.progress import quiet_libraries
 
-# Trains once under a seed, and returns the examples or tokens a second.
-Training = Callable[[int], float]
+
+class Training(Protocol):
+    def __call__(self, seed: int, brief: bool = False) -> float:
+        """Train once, on part of the rows if `brief`, and return the examples or tokens a second."""
+
+
 _in_this_process: list[Training] = []
 
 
@@ -27,9 +32,9 @@ def _hold(training: Training) -> None:
     _in_this_process.append(training)
 
 
-def _quietly(seed: int, training: Training | None = None) -> float:
+def _train(seed: int, brief: bool) -> float:
     with contextlib.redirect_stdout(io.StringIO()):
-        return (training or _in_this_process[0])(seed)
+        return _in_this_process[0](seed, brief)
 
 
 class _Rival:
@@ -37,22 +42,26 @@ class _Rival:
         self.process = new_process()
         self.held = self.process.submit(_hold, training)
 
-    def __call__(self, seed: int) -> float:
+    def __call__(self, seed: int, brief: bool = False) -> float:
         self.held.result()
-        return self.process.submit(_quietly, seed).result()
+        return self.process.submit(_train, seed, brief).result()
 
 
 def _fastest(contenders: Mapping[str, Training]) -> _Rival:
-    rivals = {name: _Rival(training) for name, training in contenders.items()}
+    """After a warm-up, the best of three heats decides. On a CPU, they are brief."""
+    rivals, brief = (
+        {name: _Rival(training) for name, training in contenders.items()},
+        not torch.cuda.is_available(),
+    )
     for name, rival in list(rivals.items()):
         try:
-            rival(0)
+            rival(0, brief)
         except Exception as error:
             if "compiled" not in name:
                 raise
             print(f"  {name} cannot run here: {first_line(error)}")  # a machine may have no compiler
             rivals.pop(name).process.shutdown()
-    heats = [{name: rival(seed) for name, rival in rivals.items()} for seed in (1, 2)]
+    heats = [{name: rival(seed, brief) for name, rival in rivals.items()} for seed in range(3)]
     speeds = {name: max(heat[name] for heat in heats) for name in rivals}
     winner = max(speeds, key=speeds.__getitem__)
     for name, speed in speeds.items():
@@ -65,14 +74,13 @@ def _fastest(contenders: Mapping[str, Training]) -> _Rival:
 def race(own: OwnTraining, common: Training, contenders: Mapping[str, Training], repeats: int) -> dict[str, float]:
     """The median speeds. The three take turns, so that a slow minute of the machine's falls on all of them."""
     rivals = {"best_stock": _fastest(contenders), "common": _Rival(common)}
-    ways: dict[str, Training] = {"trainbook": lambda seed: _quietly(seed, own), **rivals}
-    # Kernels are built for each new shape. best_stock has met its shapes, and on a CPU fp32 builds none.
-    for seed in range(3):
-        ways["trainbook"](seed)
-    if torch.cuda.is_available():
-        ways["common"](0)
+    ways: dict[str, Callable[[int], float]] = {"trainbook": own, **rivals}
+    # Kernels are built for each new shape, except in fp32 on a CPU. The stock batches recur, and ours do not.
+    warm_ups = ["trainbook", "trainbook", "best_stock"] + ["common"] * torch.cuda.is_available()
+    for seed, name in enumerate(warm_ups):
+        ways[name](seed)
     rounds = []
-    for seed in range(3, 3 + repeats):
+    for seed in range(len(warm_ups), len(warm_ups) + repeats):
         rounds.append({name: way(seed) for name, way in ways.items()})
         print("  round: " + ", ".join(f"{name} {speed:,.2f}" for name, speed in rounds[-1].items()), flush=True)
     medians = {name: statistics.median(each[name] for each in rounds) for name in ways}

@@ -1,7 +1,5 @@
 """Where a notebook's step spends its time, and how near it comes to the machine's fastest matrix product."""
 
-import contextlib
-import io
 import resource
 import sys
 from collections import Counter
@@ -69,8 +67,7 @@ def describe_step(own: OwnTraining, seconds: float) -> str:
     # Twice, since the profiler's records make the heap grow the first time, and page faults would swamp it.
     for _ in range(2):
         profiler = profile(activities=[ProfilerActivity.CPU if on_cpu else ProfilerActivity.CUDA], acc_events=True)
-        with contextlib.redirect_stdout(io.StringIO()):
-            profiled = 1e6 / few(0, profiler)
+        profiled = 1e6 / few(0, profiler)
     events, peak = profiler.key_averages(), peak_operations(run.device, run.precision)
     share = operations_a_step(own) / seconds / peak
     opening = f"  A step takes {1000 * seconds:.1f} ms, at {share:.1%} of the peak of {peak / 1e9:,.0f} GFLOP/s."

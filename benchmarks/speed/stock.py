@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Any
 
 import torch
@@ -33,9 +32,10 @@ class StockTraining:
     tuned: bool = False
     _model: Any = field(default=None, init=False)
 
-    def __call__(self, seed: int) -> float:
-        """Examples a second."""
+    def __call__(self, seed: int, brief: bool = False) -> float:
+        """Examples a second. `brief` takes every fourth batch."""
         size = self.run_options["per_device_train_batch_size"]
+        rows = [row for index, row in enumerate(self.rows) if not brief or index // size % 4 == 1]
         self._model = self._model or self._build_model()
         with tempfile.TemporaryDirectory() as folder:
             arguments = TrainingArguments(
@@ -48,15 +48,15 @@ class StockTraining:
                 seed=seed,
                 save_strategy="no",
                 logging_nan_inf_filter=not self.tuned,  # it makes each step wait for a GPU
-                accelerator_config={"non_blocking": self.tuned},
+                accelerator_config={"non_blocking": self.tuned and not self.run_options["use_cpu"]},
                 disable_tqdm=True,
                 report_to="none",
                 **self.run_options,
             )
-            trainer = Trainer(self._model, arguments, self.collator, self.rows[:size] + self.rows)
-            seconds = time_steps(trainer.train, len(self.rows) // size)
+            trainer = Trainer(self._model, arguments, self.collator, rows[:size] + rows)
+            seconds = time_steps(trainer.train, len(rows) // size)
         trainer.accelerator.unwrap_model(self._model, keep_fp32_wrapper=False).zero_grad()
-        return len(self.rows) / seconds
+        return len(rows) / seconds
 
     def _build_model(self) -> Any:
         if self.tuned:
@@ -80,13 +80,9 @@ def trainer_options(run: Run, schedule: dict[str, Any]) -> dict[str, Any]:
 
 def contenders(grouped: StockTraining, run: Run) -> dict[str, StockTraining]:
     """On a CPU, SDPA has no fused kernel with dropout, so the plain attention may well beat it."""
-    kinds = ["sdpa", "eager"] if run.device.type == "cpu" else ["sdpa"]
-    return {
-        f"{attention} attention" + ", compiled" * compiled: replace(
-            grouped, precision=run.precision, attention=attention, compiled=compiled, tuned=True
-        )
-        for attention, compiled in product(kinds, (False, True))
-    }
+    tuned = replace(grouped, precision=run.precision, tuned=True)
+    plain = {"plain attention": replace(tuned, attention="eager")} if run.device.type == "cpu" else {}
+    return {"SDPA": tuned, "SDPA, compiled": replace(tuned, compiled=True), **plain}
 
 
 def grouped_rows(rows: Dataset, batch_size: int, steps: int) -> Dataset:

@@ -1,9 +1,10 @@
 """The clock, and the notebooks' own way to train."""
 
+import io
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,7 +104,7 @@ class OwnTraining:
     def __call__(self, seed: int, during: AbstractContextManager[Any] | None = None) -> float:
         """Examples or tokens a second."""
         notebook = self.notebook
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
             settings = notebook["settings"].model_copy(update={"output_dir": folder, "save_steps": 10**9})
             run, batches = Run(notebook["run"].notebook, settings), _WithLeadIn(self.batches(seed))
 

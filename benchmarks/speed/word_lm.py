@@ -50,8 +50,9 @@ class PlainLoop:
     bf16: bool = False
     sparse: bool = False
 
-    def __call__(self, seed: int) -> float:
-        return self.texts[1:, 0].numel() / time_steps(self.train, len(self.texts) - 1)
+    def __call__(self, seed: int, brief: bool = False) -> float:
+        steps = (len(self.texts) - 1) // (4 if brief else 1)
+        return steps * BATCH_SIZE * BPTT / time_steps(self.train, steps)
 
     def train(self) -> None:
         model, state = ClassicModel(self.words, self.adaptive, self.sparse).to(self.device), None
