@@ -35,7 +35,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run cnn_fashion_mnist -p preset laptop`. `None` means the
-# preset's value, from the table in the cell after this one.
+# preset's value, from the table below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -60,6 +60,9 @@ max_eval_examples = None  # a seeded subset of this size for validation and for 
 max_unreadable_share = 0.05  # unreadable images are listed and skipped; more than this share stops the run
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# A *preset* is a set of values that go well together: a column of this table.
+
 # %%
 DIGITS, FASHION = "sample:digits", "zalando-datasets/fashion_mnist"
 WIDTHS = {"small": [32, 64, 128], "wide": [128, 256, 512]}  # the channels of each stage
@@ -77,6 +80,12 @@ PRESETS = {
     "save_steps":    (200,     1000,      5000),
 }
 # fmt: on
+
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
 import json

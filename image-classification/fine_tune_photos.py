@@ -36,7 +36,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run fine_tune_photos -p data my-photos`. `None` means the
-# preset's value, from the table in the cell after this one.
+# preset's value, from the table below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -60,6 +60,9 @@ max_eval_examples = None  # a seeded subset of this size for validation and for 
 max_unreadable_share = 0.05  # unreadable photos are listed and skipped; more than this share stops the run
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# A preset is a column of this table. The rates are tiny, since the model needs only a nudge.
+
 # %%
 BEANS, DINO = "AI-Lab-Makerere/beans", "facebook/dinov2-small"
 # fmt: off
@@ -76,6 +79,12 @@ PRESETS = {
     "save_steps":    (50,              50,     500),
 }
 # fmt: on
+
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
 from functools import partial
@@ -114,6 +123,11 @@ from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.training import train
 from trainbook.workers import once_per_machine
+
+# %% [markdown]
+# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
+# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
+# several workers run this notebook, it spares them from each repeating the work.
 
 
 # %%
@@ -313,8 +327,7 @@ image_plots.rows({"before": before, "after": after}, "A batch before and after a
 # rate of 1e-4, the sample's model loses all that it knew within three steps.
 #
 # The model is scored on validation before its first step and after each epoch, and the best weights are kept. So
-# if fine-tuning only does harm, you get the probe. You can interrupt the training: it saves a checkpoint, and
-# running its cell again carries on from there.
+# if fine-tuning only does harm, you get the probe.
 
 
 # %%
@@ -337,10 +350,16 @@ def validate(classifier: PreTrainedModel) -> dict[str, float]:
 schedule = {"lr_scheduler_type": "cosine", "warmup_steps": 0.1, "weight_decay": 0.01}
 steps = plan_steps(settings, batches)
 
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
+
 # %%
 classifier = train(
     run, build_model, batches, summed_loss, steps=steps, validate=validate, validate_first=True, schedule=schedule
 )
+
+# %% [markdown]
+# The model starts as the probe, so expect a low loss from the first step, and a gain of a few photos at most.
 
 # %%
 log = run.log()
@@ -392,6 +411,9 @@ run.finish(
     predictions={"test": answers.to_dict("records"), "likely_mislabelled": suspects.to_dict("records")},
     skipped_images=photos.skipped,
 )
+
+# %% [markdown]
+# Load it back, and show it a test photo as it was before any resizing.
 
 # %%
 if run.is_main:  # with several workers, only the first has written the model

@@ -36,7 +36,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run bert_pretraining -p data corpus.txt`. `None` means the
-# preset's value, from the tables in the cell after this one.
+# preset's value, from the tables below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -65,6 +65,10 @@ output_dir = None  # None is a new folder under runs/; an unfinished run's folde
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# Pretraining runs in *phases*: many steps on short examples, and then a few on long ones. Each bracket below is a
+# phase, with its length in tokens and its share of the steps. `TINY` is a BERT small enough for a CPU.
+
 # %%
 # fmt: off
 PHASE_KEYS = ("length", "share", "batch_size", "learning_rate", "schedule", "warmup")
@@ -78,6 +82,9 @@ PHASES = {name: [dict(zip(PHASE_KEYS, row, strict=True)) for row in rows] for na
 TINY = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 512,
         "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 # fmt: on
+
+# %% [markdown]
+# A preset is a column of the first table. If you set `model`, the second table's rows replace the first's.
 
 # %%
 # fmt: off
@@ -107,6 +114,12 @@ CONTINUING: dict[str, tuple] = {
 }
 # fmt: on
 
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
+
 # %%
 import math
 from functools import partial
@@ -130,6 +143,12 @@ from trainbook.run import Run
 from trainbook.training import train
 from trainbook.workers import once_per_machine
 
+# %% [markdown]
+# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
+# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
+# several workers run this notebook, it spares them from each repeating the work.
+
+# %%
 settings = pretraining.PretrainingSettings.from_notebook(globals(), PRESETS | (CONTINUING if model else {}))
 run = Run("bert_pretraining", settings)
 config = pretraining.bert_config(settings)
@@ -202,6 +221,14 @@ def mask(ids: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.n
     return np.where(picked, disguised, ids), np.where(picked, ids, IGNORED)
 
 
+some = tokens["train"].ids[:20_000].astype(int)
+read, wanted = mask(some, np.random.default_rng(0))
+is_target = wanted != IGNORED
+hidden, kept = np.mean(read[is_target] == MASK), np.mean(read[is_target] == some[is_target])
+print(
+    f"Of {len(some):,} tokens, {is_target.mean():.0%} are targets: {hidden:.0%} of those hidden, {kept:.0%} kept."
+)
+
 # %% [markdown]
 # ## The second exercise: pairs
 #
@@ -229,6 +256,7 @@ def pair(
 # %% [markdown]
 # An example is `[CLS] first [SEP] second [SEP]`, where token types tell the halves apart. `random` belongs to
 # one window in one epoch. So each epoch has new pairs and masks, and any number of workers draws the same ones.
+# Below, each target is shown as what the model reads, an arrow, and what it should answer.
 
 # %%
 CLS, SEP = tokenizer.cls_token_id, tokenizer.sep_token_id
@@ -334,9 +362,7 @@ def build_model() -> PreTrainedModel:
     return bert
 
 
-say(
-    f"{config.num_hidden_layers} layers of width {config.hidden_size}, {config.max_position_embeddings} positions."
-)
+say("{num_hidden_layers} layers of {hidden_size}, {max_position_embeddings} positions.".format(**vars(config)))
 if settings.model is not None:
     say(f"Weights that are new, and random: {', '.join(new_weights(Bert, settings.model, config)) or 'none'}.")
 
@@ -423,7 +449,7 @@ def rate_at(step: int) -> float:
 # ## Training
 #
 # Validation always uses the longest length, so that its scores compare across the phases, and the weights with
-# the lowest loss are the ones you get back. You can interrupt this cell, and run it again to carry on.
+# the lowest loss are the ones you get back.
 
 # %%
 scoring_batch_size = min(phase.batch_size for phase in settings.phases if phase.length == settings.longest)
@@ -438,6 +464,9 @@ def validate(bert: PreTrainedModel) -> dict[str, float]:
 
 
 schedule = {"weight_decay": 0.01, "adam_epsilon": 1e-6}
+
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
 bert = train(
@@ -499,11 +528,14 @@ run.finish(
     steps_by_phase=steps_by_phase,
 )
 
+# %% [markdown]
+# Load it back, and have it fill in blanks. `sample`'s model has read too little to guess more than common words.
+
 # %%
-easiest = final.targets.nsmallest(200, "loss").iloc[-1]
+easy = final.targets.nsmallest(200, "loss").iloc[-1]
 sentences = [
     "If no exception is raised, the function returns the [MASK] of the expression.",
-    f"{tokenizer.decode(easiest.before)} [MASK] {tokenizer.decode(easiest.after)}",  # in your corpus's language
+    f"{tokenizer.decode(easy.before)} [MASK] {tokenizer.decode(easy.after)}",  # in your corpus's language
 ]
 if run.is_main:  # with several workers, only the first has written the model
     logging.set_verbosity_error()  # or it lists the pair head, which filling in blanks does not need

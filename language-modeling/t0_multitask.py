@@ -37,7 +37,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run t0_multitask -p preset laptop`. `None` means the preset's
-# value, from the table in the cell after this one.
+# value, from the table below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -62,6 +62,9 @@ max_target_length = None  # tokens in a target
 max_eval_examples = None  # a seeded subset of this many rows of each held-out data set, or all
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# A preset is a column of this table. The two small ones share a model, and differ in their mixtures.
+
 # %%
 T5 = "google-t5/t5-small"
 # fmt: off
@@ -82,6 +85,12 @@ PRESETS = {
     "max_eval_examples": ("all",          400,              "all"),
 }
 # fmt: on
+
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
 from itertools import chain
@@ -104,6 +113,11 @@ from trainbook.t0 import plots as t0_plots
 from trainbook.training import train
 from trainbook.workers import once_per_machine
 
+# %% [markdown]
+# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
+# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
+# several workers run this notebook, it spares them from each repeating the work.
+
 # %%
 settings = t0.MixtureSettings.from_notebook(globals(), PRESETS)
 run = Run("t0_multitask", settings)
@@ -121,8 +135,9 @@ template = t0.Template(
     "{% if stars != 3 %}{{ text }} Was it good or bad? ||| {{ answer_choices[(stars > 3) | int] }}{% endif %}",
     answer_choices="bad ||| good",
 )
-print(template.apply({"text": "The soup was cold.", "stars": 1}))
-print(template.apply({"text": "The soup was soup.", "stars": 3}))
+for review in [{"text": "The soup was cold.", "stars": 1}, {"text": "The soup was soup.", "stars": 3}]:
+    made = template.apply(review)
+    print(review, "becomes", f"{made.input!r} -> {made.target!r}" if made else "nothing")
 
 # %% [markdown]
 # A *task* is one data set under one template, and a *mixture* lists them. Some data sets are *held out*: the model
@@ -270,6 +285,10 @@ def draw(number: int, random: np.random.Generator) -> Row:
     return to_example(prompt, [prompt.target]) | {"task": plan.index[line]}
 
 
+for number in np.linspace(0, ends[-1] - 1, 3, dtype=int):
+    one = draw(number, np.random.default_rng(0))
+    print(f"{number:,}: …{tokenizer.decode(one['input'][-20:])} -> {tokenizer.decode(one['targets'][0][:20])}")
+
 # %% [markdown]
 # ## What is packing, and is it needed?
 #
@@ -281,10 +300,9 @@ def draw(number: int, random: np.random.Generator) -> Row:
 # %%
 def packed(examples: list[Row]) -> Batch:
     targets = [target for example in examples for target in example["targets"]]
+    shifted = [[config.decoder_start_token_id, *target[:-1]] for target in targets]
     return pack([example["input"] for example in examples]) | {
-        "decoder_input_ids": pack([[config.decoder_start_token_id, *target[:-1]] for target in targets])[
-            "input_ids"
-        ],
+        "decoder_input_ids": pack(shifted)["input_ids"],
         "labels": pack(targets)["input_ids"],
         "target_lengths": [[len(target) for target in example["targets"]] for example in examples],
     }
@@ -308,7 +326,7 @@ batches = t0.MixtureBatches(int(ends[-1]), draw, collate, settings)
 # %%
 examples_drawn = batches.examples_drawn
 say(f"The mixture holds {plan['size'].sum():,} examples, with a total weight of {ends[-1]:,}.")
-say(f"{batches.steps:,} steps of {settings.batch_size} are {batches.steps / batches.steps_per_epoch:.3g} epochs.")
+say(f"{batches.steps:,} steps of {settings.batch_size} are {batches.steps / batches.steps_per_epoch:.2f} epochs.")
 survey = once_per_machine(t0.survey_batches, batches, settings, tokenizer.unk_token_id)
 plots.table(survey.fullness.map("{:.0%} full".format))
 say(f"A row of T0's kind would hold {survey.examples_a_row:.1f} of these examples.")
@@ -337,9 +355,9 @@ t0_plots.masks(masks, row["lengths"], [len(example["targets"][0]) for example in
 # %% [markdown]
 # ## The model and its loss
 #
-# A mask only discards what has been computed, and most of those squares is discarded. `accept_packed_t5` makes the
-# stock model compute the coloured blocks alone. The loss is cross-entropy on the targets' tokens. It is returned
-# as a sum, which `train` divides by their number in the whole batch.
+# A mask saves no work: the model computes the whole square, and then discards most of it. `accept_packed_t5` makes
+# the stock model compute the coloured blocks alone. The loss is cross-entropy on the targets' tokens. It is
+# returned as a sum, which `train` divides by their number in the whole batch.
 
 
 # %%
@@ -377,8 +395,7 @@ with torch.no_grad():
         "packed, blocks alone": row,
         "packed, no masks": bare,
     }
-    for way, batch in ways.items():
-        print(f"{way:<21} {summed_loss(untrained, batch):.3f}")
+    print("\n".join(f"{way:<21} {summed_loss(untrained, batch):.3f}" for way, batch in ways.items()))
 
 # %% [markdown]
 # ## Scoring by rank, and a baseline
@@ -416,8 +433,7 @@ del untrained
 # ## Training
 #
 # The best weights are chosen by the loss on a few rows set aside from each *training* data set. Choosing them on
-# the held-out tasks would make those tasks seen. You can interrupt the training: it saves a checkpoint, and
-# running its cell again carries on from there.
+# the held-out tasks would make those tasks seen.
 
 
 # %%
@@ -440,11 +456,17 @@ SCHEDULES: dict[str, dict[str, str | float]] = {
 }
 schedule = SCHEDULES[settings.optimizer]
 
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
+
 # %%
 t5 = train(
     run, build_model, batches, summed_loss, steps=batches.steps, validate=validate, lower_is_better=True,
     schedule=schedule,
 )  # fmt: skip
+
+# %% [markdown]
+# The loss jumps about, since each step draws other tasks: a label is easy to predict, and a free sentence is not.
 
 # %%
 plots.training_curves(run.log(), lower_is_better=True)

@@ -37,7 +37,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run word_lm -p model GRU`. `None` means the preset's value,
-# from the tables in the cells after this one.
+# from the tables below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -73,6 +73,9 @@ output_dir = None  # None is a new folder under runs/; an unfinished run's folde
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# A preset is a column of this table, whose values suit an LSTM.
+
 # %%
 # fmt: off
 WIKITEXT = "Salesforce/wikitext"
@@ -100,6 +103,9 @@ PRESETS: dict[str, tuple] = {
 }
 # fmt: on
 
+# %% [markdown]
+# The other two models replace a few of those rows, and plain SGD needs rates of its own.
+
 # %%
 # fmt: off
 TRANSFORMER: dict[str, tuple] = {
@@ -112,6 +118,12 @@ TRANSFORMER: dict[str, tuple] = {
 BY_KIND: dict[str, dict] = {"LSTM": {}, "GRU": {"learning_rate": (6e-3, 3e-3, 2e-3)}, "Transformer": TRANSFORMER}
 SGD_RATES = {"LSTM": 20, "GRU": 20, "Transformer": 5}
 # fmt: on
+
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
 import json
@@ -135,6 +147,11 @@ from trainbook.run import Run
 from trainbook.training import train
 from trainbook.word_lm import plots as word_plots
 from trainbook.workers import once_per_machine
+
+# %% [markdown]
+# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
+# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
+# several workers run this notebook, it spares them from each repeating the work.
 
 # %%
 kind = word_lm.model_kind(model, model_cls)
@@ -222,6 +239,16 @@ class Recurrent(nn.Module):
 
 
 # %% [markdown]
+# Check that. Read ten words at once, and then only the last five. With the state, nothing should be lost.
+
+# %%
+torch.manual_seed(0)
+lstm, ten_words = Recurrent("LSTM", 8, 8, layers=1, dropout=0, weight_dropout=0), torch.randn(1, 10, 8)
+at_once, halfway = lstm(ten_words, None)[0][:, 5:], lstm(ten_words[:, :5], None)[1]
+for name, start in {"the state": halfway, "nothing": None}.items():
+    print(f"Starting from {name}, they differ by {(lstm(ten_words[:, 5:], start)[0] - at_once).abs().max():.3f}")
+
+# %% [markdown]
 # ## The Transformer
 #
 # A Transformer has no state. Each word looks at the others directly, so the later ones must be hidden from it:
@@ -251,6 +278,12 @@ class Block(nn.Module):
         return x
 
 
+# %% [markdown]
+# The Transformer is a stack of those blocks. Attention has no sense of order, so each word's vector first gets a
+# pattern of sine waves that marks its position. The last lines test the mask: they change the sixth of ten words,
+# and the five before it must not move.
+
+
 # %%
 class Transformer(nn.Module):
     def __init__(
@@ -268,6 +301,11 @@ class Transformer(nn.Module):
         x = self.dropout(x * math.sqrt(x.shape[2]) + self.positions[: x.shape[1]])
         return self.norm(self.blocks(x)), None
 
+
+tiny = Transformer(8, 16, layers=2, heads=2, dropout=0, pre_norm=True, bptt=10)
+changed = ten_words.index_fill(1, torch.tensor(5), 0)
+moved = (tiny(changed, None)[0] - tiny(ten_words, None)[0]).norm(dim=2)[0]
+print("How far each word's features move:", *(f"{distance:.2f}" for distance in moved))
 
 # %% [markdown]
 # ## Words in, words out
@@ -287,7 +325,7 @@ class LanguageModel(nn.Module):
         self.body = Transformer(**body) if kind == "Transformer" else Recurrent(kind, **body)
 
     def forward(self, words: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        # A tied table gets a whole gradient from the loss. Adding a few rows to it is cheaper than a second one.
+        # The loss gives a tied table a whole gradient. A sparse one adds to it for less than a second whole one.
         vectors = functional.embedding(words, self.tables[0], sparse=len(self.tables) == 1 and words.is_cpu)
         if self.word_dropout.p:
             vectors = vectors * self.word_dropout(torch.ones_like(self.bias))[words, None]
@@ -328,6 +366,15 @@ def sampled_loss(lm: Any, features: Tensor, labels: Tensor, sampled: Tensor, cha
     scores = torch.cat([right[:, None], rivals], dim=1)
     return functional.cross_entropy(scores, torch.zeros_like(labels), reduction="sum")
 
+
+# %% [markdown]
+# Try the poll on made-up scores, of a model that finds every word equally likely. There *Z* is simply the number
+# of words.
+
+# %%
+if poll := draw_words(np.random.default_rng(0)):
+    print(f"Z is {len(vocabulary):,}. The sample alone gives {len(poll['sampled']):,}.")
+    print(f"With each word standing for 1 / its chance, it gives {(1 / poll['chances']).sum():,.0f}.")
 
 # %% [markdown]
 # ## Batches are streams
@@ -386,7 +433,7 @@ def build_model() -> LanguageModel:
 
 
 size = sum(weight.numel() for weight in build_model().parameters())
-say(f"{kind} with {size:,} weights: {steps:,} steps, which is {passes:.3g} epochs, with dropout {rate}.")
+say(f"{kind} with {size:,} weights: {steps:,} steps, which is {passes:.2f} epochs, with dropout {rate}.")
 
 # %% [markdown]
 # The classic recipe is plain SGD at a huge rate, with every gradient clipped, and the rate quartered whenever
@@ -410,8 +457,7 @@ def rate_at(step: int) -> float:
 # ## Training
 #
 # Sampling is for training only: every score uses the whole vocabulary. Validation comes at the end of each
-# epoch, and the best weights are the ones you get back. You can interrupt the second cell, and run it again to
-# carry on.
+# epoch, and the best weights are the ones you get back.
 
 # %%
 measure = partial(word_lm.measure_tokens, bptt=settings.bptt)
@@ -426,6 +472,9 @@ def validate(lm: LanguageModel) -> dict[str, float]:
     losses = measure(lm, text.ids["validation"], exact_losses, most_passages=settings.max_eval_examples)
     return {"perplexity": np.exp(losses.mean())}
 
+
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
 lm = train(

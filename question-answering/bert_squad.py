@@ -36,7 +36,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run bert_squad -p preset laptop`. `None` means the preset's
-# value, from the table in the cell after this one.
+# value, from the table below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -82,6 +82,12 @@ PRESETS = {
 }
 # fmt: on
 
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
+
 # %%
 import math
 import runpy
@@ -117,6 +123,11 @@ from trainbook.squad import (
 from trainbook.squad import plots as squad_plots
 from trainbook.training import train
 from trainbook.workers import once_per_machine
+
+# %% [markdown]
+# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
+# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
+# several workers run this notebook, it spares them from each repeating the work.
 
 # %%
 settings = QuestionSettings.from_notebook(globals(), PRESETS)
@@ -324,6 +335,11 @@ def best_span(logits: Tensor, window: dict[str, Any], longest: int) -> dict[str,
     return {"not_here": not_here, "score": scores[first, last].item(), **characters}
 
 
+made_up = torch.tensor([[0.0, 0], [0, 4], [3, 1], [5, 0], [0, 2]])  # start and end logits of five tokens
+print("Apart, the best start is token {} and the best end is token {}.".format(*made_up.argmax(0).tolist()))
+together = best_span(made_up, {"passage_at": 1, "starts": [1, 2, 3, 4], "ends": [1, 2, 3, 4]}, longest=30)
+print("Together, they are tokens {start} to {end}, with a score of {score:.0f}.".format(**together))
+
 # %% [markdown]
 # A question's answer is the best span of all its windows. Most windows of a long text rightly say "not here", so
 # the one to listen to is the one that says it least. The model's *doubt* is how far that exceeds the span's score.
@@ -404,8 +420,7 @@ tokenizer_and_code = TokenizerAndCode(tokenizer, Answerer)
 # ## Training
 #
 # After each epoch the model is scored on validation, at its best threshold, and the best weights are the ones
-# you get back. You can interrupt the training: it saves a checkpoint, and running its cell again carries on from
-# there.
+# you get back.
 
 
 # %%
@@ -417,10 +432,17 @@ schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 
 enough_epochs = min(math.ceil(150 / batches.steps_per_epoch), 4)  # a small file needs more passes
 passes = enough_epochs if settings.epochs == "auto" else settings.epochs
 steps = math.ceil(passes * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-say(f"{steps:,} steps of {settings.batch_size} windows: {steps / batches.steps_per_epoch:.3g} epochs.")
+say(f"{steps:,} steps of {settings.batch_size} windows: {steps / batches.steps_per_epoch:.2f} epochs.")
+
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
 reader = train(run, build_model, batches, summed_loss, steps=steps, validate=validate, schedule=schedule)
+
+# %% [markdown]
+# The small presets' reader has never seen a question without an answer, so its first losses are high. They fall as
+# it learns to point at `[CLS]`.
 
 # %%
 plots.training_curves(run.log())
@@ -496,7 +518,8 @@ run.finish(
 )
 
 # %% [markdown]
-# Put your own text here, of any length, such as `Path("report.txt").read_text()`, and your own questions.
+# Put your own text here, of any length, such as `Path("report.txt").read_text()`, and your own questions. This
+# text does not answer the third. `sample`'s model may try anyway: compare its doubt there with the other two.
 
 # %%
 my_text = """

@@ -37,7 +37,7 @@
 # ## Parameters
 #
 # Edit them here, or from a terminal: `trainbook run bert_yelp -p preset laptop`. `None` means the preset's
-# value, from the table in the cell after this one.
+# value, from the table below.
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
@@ -65,6 +65,9 @@ max_eval_examples = None  # the same, for validation and for test
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
+# %% [markdown]
+# A preset is a column of this table. The small ones use a narrow BERT and cut the texts short, to suit a CPU.
+
 # %%
 MINI_BERT, SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
 YELP = "Yelp/yelp_review_full"
@@ -83,6 +86,12 @@ PRESETS = {
     "save_steps":         (100,              50,         2000),
 }
 # fmt: on
+
+# %% [markdown]
+# ## Setting up
+#
+# The method is in the cells below. The `trainbook` package does the chores: it reads files, saves checkpoints and
+# draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
 import math
@@ -226,8 +235,8 @@ print(tokenizer.convert_ids_to_tokens(tokenizer("The gnocchi were unforgettable.
 
 # %% [markdown]
 # Long texts cost the most to train on, so training cuts them to `max_length`. Reviewers tend to open with a
-# verdict and close with one, so we keep both ends and drop the middle. Validation and test
-# texts are read as the saved model will read them in use: from the start, as far as its positions go.
+# verdict and close with one, so we keep both ends and drop the middle. Validation and test texts are read as the
+# saved model will read them in use: from the start, as far as its positions go.
 #
 # A pair of texts, such as a claim and its evidence, goes in as one sequence. `token_type_ids` tells BERT which
 # text each token is from, and a cut shortens the longer of the two.
@@ -298,6 +307,11 @@ packed = can_pack(config)
 say(f"{config.model_type} takes the {'padding-free' if packed else 'length-grouped padded'} path.")
 
 
+# %% [markdown]
+# `collate` turns a step's rows into the model's inputs. Here is the first batch: one row of tokens, and the
+# lengths that say where each text ends.
+
+
 # %%
 def collate(rows: list[Row]) -> Batch:
     ids: Batch = {name: [row[name] for row in rows] for name in ("input_ids", "token_type_ids") if name in rows[0]}
@@ -331,21 +345,18 @@ def build_model() -> PreTrainedModel:
 # they give when padded.
 
 # %%
+untrained, pair = build_model(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
 if packed:
     with torch.no_grad():
-        untrained, pair = build_model(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
-        gap = (
-            untrained(**pack(pair["input_ids"])).logits
-            - untrained(**tokenizer.pad(pair, return_tensors="pt")).logits
-        )
-    print(f"Largest difference between packed and padded logits: {gap.abs().max():.0e}")
-    del untrained
+        when_packed = untrained(**pack(pair["input_ids"])).logits
+        when_padded = untrained(**tokenizer.pad(pair, return_tensors="pt")).logits
+    print(f"Largest difference between packed and padded logits: {(when_packed - when_padded).abs().max():.0e}")
 
 # %% [markdown]
 # ## The loss
 #
-# Cross-entropy is the negative log of the probability that the model gave the right class. With five
-# classes, a model that knows nothing starts near ln 5 = 1.61.
+# Cross-entropy is the negative log of the probability that the model gave the right class. A model that
+# knows nothing should start near an even guess's: if yours does not, look for a bug before you train.
 #
 # The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
@@ -364,6 +375,12 @@ def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     weights = torch.tensor(rarity).to(logits.device, non_blocking=True) if settings.class_weights else None
     return torch.nn.functional.cross_entropy(logits.float(), batch["labels"], weights, reduction="sum")
 
+
+with torch.no_grad():
+    few = batches.load(0, batches.indices(0)[:8])
+    first_loss = summed_loss(untrained, few).item() / len(few["labels"])
+print(f"Untrained, the loss is {first_loss:.2f}. An even guess would have {math.log(len(label_names)):.2f}.")
+del untrained
 
 # %% [markdown]
 # ## The schedule
@@ -384,7 +401,7 @@ schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 
 enough_epochs = min(math.ceil(250 / batches.steps_per_epoch), 10)  # a small file needs more passes
 passes = enough_epochs if settings.epochs == "auto" else settings.epochs
 steps = math.ceil(passes * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per_epoch:.3g} epochs.")
+say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per_epoch:.2f} epochs.")
 
 # %% [markdown]
 # ## Training
@@ -477,6 +494,9 @@ run.finish(
     text_columns=reviews.text_columns,
     data_report=reviews.report | {"truncated": int(np.sum(uncut_lengths > limit))},
 )
+
+# %% [markdown]
+# Load it back as anyone else would, and try reviews of your own. `score` is the probability of the label.
 
 # %%
 new_reviews = [

@@ -68,6 +68,11 @@ dropout = None  # 0 turns it off
 max_eval_examples = None  # a seeded subset of the validation and test rows, or all
 training_args = None  # a dict for transformers.TrainingArguments
 
+# %% [markdown]
+# ## Setting up
+#
+# A cluster needs its client: `pip install '.[kubeflow]'` in the repository. Local processes need only `trainbook`.
+
 # %%
 import json
 import shutil

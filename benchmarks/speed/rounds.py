@@ -49,10 +49,8 @@ class _Rival:
 
 def _fastest(contenders: Mapping[str, Training]) -> _Rival:
     """After a warm-up, the best of three heats decides. On a CPU, they are brief."""
-    rivals, brief = (
-        {name: _Rival(training) for name, training in contenders.items()},
-        not torch.cuda.is_available(),
-    )
+    rivals = {name: _Rival(training) for name, training in contenders.items()}
+    brief = not torch.cuda.is_available()
     for name, rival in list(rivals.items()):
         try:
             rival(0, brief)
