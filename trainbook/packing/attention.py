@@ -64,8 +64,10 @@ class Blocks:
         if self.form == "grouped":
             with torch.autocast(self.device.type, enabled=False):
                 return queries.collect([_spelled_out(*grid, dropout, scale) for grid in grids])
+        ((query, key, value, bias),) = grids
         with sdpa_kernel(_BACKENDS):
-            return queries.collect([scaled_dot_product_attention(*grid, dropout, scale=scale) for grid in grids])
+            output = scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout, scale=scale)
+        return queries.collect([output])
 
     def with_positions(self, table: Tensor, causal: bool) -> list[Tensor]:
         """Each grid's mask plus `table`, a bias of (1, heads, `widest`, `widest`) for self-attention."""
