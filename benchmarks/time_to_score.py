@@ -27,7 +27,7 @@ class _Reached(Exception):
 
 def measure(name: str) -> str:
     """The clock runs from the call of `train`, and stops during validation."""
-    goal, steps, seconds = GOALS[name], 0, 0.0
+    goal, steps, seconds, started = GOALS[name], 0, 0.0, 0.0
 
     def validate(model: Any) -> dict[str, float]:
         nonlocal steps, seconds, started
@@ -42,7 +42,8 @@ def measure(name: str) -> str:
         notebook = run_until_training(name, {"preset": "laptop", "output_dir": folder, "save_steps": 10**9})
         run, batches = notebook["run"], notebook[goal.batches]
         batches.validates_after = lambda step: step % goal.check_every == 0
-        options = recipe_of(notebook) | {"steps": notebook["steps"], "lower_is_better": goal.lower_is_better}
+        options = recipe_of(notebook)
+        options.update(steps=notebook["steps"], lower_is_better=goal.lower_is_better)
         started = now()
         try:
             train(run, notebook["build_model"], batches, notebook["summed_loss"], validate=validate, **options)

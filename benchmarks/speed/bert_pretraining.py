@@ -29,7 +29,7 @@ _SENTENCE_BREAK = re.compile(r"(?<=[.!?]) (?=[A-Z])")
 class SparsePrediction(BertForMaskedLM):
     """BERT has no switch for it, but it takes only these lines to score the vocabulary at the targets alone."""
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:  # type: ignore[override]
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:
         states, is_target = self.bert(input_ids, attention_mask).last_hidden_state, labels != -100
         # Rounding the count up, with rows that the loss ignores, lets a CPU reuse its bf16 kernels.
         places = is_target.flatten().argsort(descending=True)[: -(-int(is_target.sum()) // 16) * 16]

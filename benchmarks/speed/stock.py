@@ -67,7 +67,7 @@ class StockTraining:
         if self.compiled:
             # Layer by layer compiles one graph for all of them, and so takes a minute and not ten.
             for module in model.modules():
-                if type(module).__name__ in model._no_split_modules:
+                if type(module).__name__ in (model._no_split_modules or ()):
                     module.compile(dynamic=True)
         return model
 

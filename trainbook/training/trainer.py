@@ -127,8 +127,8 @@ class SharedBatchTrainer(Trainer):
         """Trainer multiplies every gradient, even by 1, so as not to wait for a GPU. A CPU can look first."""
         if self.args.device.type != "cpu" or self.is_fsdp_enabled or self.is_deepspeed_enabled:
             return super()._clip_grad_norm(model)
-        weights = [weight for weight in model.parameters() if weight.grad is not None]
-        norm = nn.utils.get_total_norm([weight.grad for weight in weights])
+        weights = list(model.parameters())
+        norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
         if not norm <= self.args.max_grad_norm:
             nn.utils.clip_grads_with_norm_(weights, self.args.max_grad_norm, norm)
         return norm
