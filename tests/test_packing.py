@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification
+from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification, BertForMaskedLM
 
 from benchmarks.untrained_models import encoder_config
 from tests.helpers import largest_gap
@@ -207,6 +207,27 @@ def test_the_filler_that_bf16_needs_on_a_cpu_changes_no_logit_or_gradient(family
         found.append({name: weight.grad for name, weight in model.named_parameters()} | {"logits": logits})
     assert widths == [51, 64]
     assert largest_gap(*found) < 1e-5
+
+
+@pytest.mark.parametrize("places", [[], [40, 3, 33, 0, 50]])
+def test_word_logits_at_chosen_places_equal_the_stock_models_under_filler(places, monkeypatch):
+    monkeypatch.setattr("trainbook.packing.encoders.needs_filler", lambda device: True)
+    config = encoder_config("bert", vocab_size=100, width=32, layers=2, heads=4)
+    config.initializer_range = 0.1
+    torch.manual_seed(0)
+    stock, texts = BertForMaskedLM(config).eval(), random_texts([30, 4, 17])
+    packed = copy.deepcopy(stock)
+    accept_packed(packed)
+    expected = torch.cat([stock(torch.tensor([text])).logits[0] for text in texts])[places]
+    actual = packed(**pack(texts), predict_at=torch.tensor(places, dtype=torch.long)).logits
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5)
+    if places:
+        assert largest_gap(gradients(packed, actual), gradients(stock, expected)) < 1e-5
+
+
+def test_an_unknown_form_is_refused_with_the_choices():
+    with pytest.raises(ValueError, match=r"cannot be 'varlen'\. Choose one of grouped, batched, variable_length"):
+        attention("varlen", [3])
 
 
 def test_other_families_and_decoders_are_not_packed():
