@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def main() -> None:
         parser.error("--repeats must be 1 or more")
     if arguments.out:
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    medians = {}
+    medians, started = {}, time.monotonic()
     for name in [arguments.only] if arguments.only else BENCHMARKS:
         print(
             f"\n{name} on {device_name(torch.device('cuda' if torch.cuda.is_available() else 'cpu'))}", flush=True
@@ -47,6 +48,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch, new_process() as process:
             if speeds := process.submit(BENCHMARKS[name], arguments, Path(scratch)).result():
                 medians[name] = speeds
+        print(f"{(time.monotonic() - started) / 60:.1f} minutes so far", flush=True)
         if arguments.out:
             arguments.out.write_text(json.dumps(medians, indent=2) + "\n")
 
