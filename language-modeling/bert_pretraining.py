@@ -23,7 +23,7 @@
 #
 # | preset | trains | on 2 CPU cores | loss in nats | unigram |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 2 layers on Python's language reference | 72 s, 1.9 GB | 5.48 | 5.91 |
+# | `sample`, default | 2 layers on Python's language reference | 72 s, 1.9 GB | 5.42 | 5.91 |
 # | `laptop` | 2 layers on WikiText-2, or here on 13 MB of Portuguese | 11 min, 3.5 GB | **4.35** | 6.83 |
 # | `full` | BERT-base on English Wikipedia | needs GPUs for days | not measured here | |
 #

@@ -24,8 +24,8 @@
 #
 # | preset | trains | on 2 CPU cores | held-out accuracy (95% interval) | before |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | `t5-small` on model-written tasks | 108 s, 3.5 GB | 0.59 (0.49 to 0.70) | 0.61 |
-# | `laptop` | the same on six real data sets | 19 min, 6.7 GB | **0.553** (0.527 to 0.568) | 0.504 |
+# | `sample`, default | `t5-small` on model-written tasks | 108 s, 3.5 GB | 0.62, no clear gain | 0.61 |
+# | `laptop` | the same on six real data sets | 14 min, 6.9 GB | **0.547** (0.527 to 0.570) | 0.504 |
 # | `full` | a T5 of 3 billion weights on 26 of T0's | needs GPUs | not measured here | |
 #
 # The times are from a CPU with native bf16. `sample` shows the method, and is too small to raise the score. Here

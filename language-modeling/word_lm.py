@@ -23,7 +23,7 @@
 #
 # | preset | trains | on 2 CPU cores | validation perplexity | 5-gram |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | a small LSTM on 51,000 tokens | 37 s, 0.9 GB | 71 | 77 |
+# | `sample`, default | a small LSTM on 51,000 tokens | 37 s, 0.9 GB | 72 | 77 |
 # | `laptop` | an LSTM on WikiText-2's 2 million | 14 min, 1.4 GB | **105**; with a cache, 73 | 239 |
 # | | a GRU | 14 min, 1.4 GB | 113; with a cache, 78 | |
 # | | a Transformer | 15 min, 2.4 GB | 128; with a cache, 87 | |

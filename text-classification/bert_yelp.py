@@ -24,7 +24,7 @@
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.91 (0.85 to 0.95) | 0.88 |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.92 (0.86 to 0.96) | 0.88 |
 # | `laptop` | 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
