@@ -34,12 +34,12 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
-def reuse_freed_memory() -> None:
-    """Make the process keep what it frees, for a training on the CPU.
+def reuse_freed_memory(at_most: int | None = 2**30) -> None:
+    """Make the process keep what it frees, `at_most` bytes at the heap's end, for a training on the CPU.
 
     glibc hands each large tensor back to the system, and the next step then faults in every page of it again.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_TRIM_THRESHOLD, -1 if at_most is None else at_most)

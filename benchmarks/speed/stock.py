@@ -55,16 +55,18 @@ class StockTraining:
             )
             trainer = Trainer(self._model, arguments, self.collator, rows[:size] + rows)
             seconds = time_steps(trainer.train, len(rows) // size)
-        trainer.accelerator.unwrap_model(self._model, keep_fp32_wrapper=False).zero_grad()
+        # The model keeps its autocast wrapper: accelerate wraps a model only once, whichever Trainer has it.
+        self._model.zero_grad()
         return len(rows) / seconds
 
     def _build_model(self) -> Any:
         if self.tuned:
-            reuse_freed_memory()
+            reuse_freed_memory(at_most=None)  # or each round's longest batch would fault its pages in anew
         config = type(self.config).from_dict(self.config.to_dict(), attn_implementation=self.attention)
         model = load_model(self.model_class, self.source, config) if self.source else self.model_class(config)
         assert model.config._attn_implementation == self.attention
         if self.compiled:
+            torch._dynamo.config.recompile_limit = 32  # T5 has several kinds of layer
             # Layer by layer compiles one graph for all of them, and so takes a minute and not ten.
             for module in model.modules():
                 if type(module).__name__ in (model._no_split_modules or ()):

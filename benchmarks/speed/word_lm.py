@@ -101,4 +101,4 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     }
     own = OwnTraining(notebook, lambda seed: streams, steps, steps * BATCH_SIZE * BPTT)
     common = replace(classic, texts=texts[:16]) if run.device.type == "cpu" else classic
-    return race(own, common, contenders, arguments.repeats)
+    return race(own, common, contenders, 3 * arguments.repeats)  # its rounds are short, and so noisy

@@ -1,0 +1,31 @@
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, default_data_collator
+
+from benchmarks.speed.stock import StockTraining
+from benchmarks.untrained_models import encoder_config
+
+pytestmark = pytest.mark.offline
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp32", torch.float32)])
+def test_a_stock_rival_keeps_its_precision_in_every_round(precision, dtype):
+    seen = []
+
+    def watched(config):
+        model = AutoModelForSequenceClassification.from_config(config)
+        model.classifier.register_forward_hook(lambda layer, inputs, output: seen.append(output.dtype))
+        return model
+
+    rival = StockTraining(
+        {"per_device_train_batch_size": 2, "use_cpu": True},
+        watched,
+        None,
+        encoder_config("bert", vocab_size=100, width=32, layers=1, heads=2),
+        default_data_collator,
+        [{"input_ids": [5, 6, 7], "label": 0}] * 4,
+        precision,
+    )
+    for seed in range(3):
+        assert rival(seed) > 0
+    assert seen == [dtype] * 9  # a lead-in and two timed steps a round
