@@ -25,9 +25,9 @@ class _Reached(Exception):
     pass
 
 
-def measure(name: str) -> str:
+def measure(name: str, goal: Goal, parameters: dict[str, Any]) -> str:
     """The clock runs from the call of `train`, and stops during validation."""
-    goal, steps, seconds, started = GOALS[name], 0, 0.0, 0.0
+    steps, seconds, started = 0, 0.0, 0.0
 
     def validate(model: Any) -> dict[str, float]:
         nonlocal steps, seconds, started
@@ -39,7 +39,7 @@ def measure(name: str) -> str:
         return {metric: score}
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        notebook = run_until_training(name, {"preset": "laptop", "output_dir": folder, "save_steps": 10**9})
+        notebook = run_until_training(name, parameters | {"output_dir": folder, "save_steps": 10**9})
         run, batches = notebook["run"], notebook[goal.batches]
         batches.validates_after = lambda step: step % goal.check_every == 0
         options = recipe_of(notebook)
@@ -53,6 +53,6 @@ def measure(name: str) -> str:
 
 
 if __name__ == "__main__":
-    for each in GOALS:
+    for name, goal in GOALS.items():
         with new_process() as process:
-            print(process.submit(measure, each).result(), flush=True)
+            print(process.submit(measure, name, goal, {"preset": "laptop"}).result(), flush=True)
