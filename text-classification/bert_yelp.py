@@ -406,8 +406,7 @@ say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per
 # %% [markdown]
 # ## Training
 #
-# After each epoch the model is scored on validation, and the best weights are the ones you get back. You
-# can interrupt this cell: it saves a checkpoint, and running it again carries on from there.
+# After each epoch the model is scored on validation, and the best weights are the ones you get back.
 
 
 # %%
@@ -419,6 +418,10 @@ def validate(classifier: PreTrainedModel) -> dict[str, float]:
     return {"accuracy": np.mean(predicted == truth)}
 
 
+# %% [markdown]
+# You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
+
+# %%
 classifier = train(
     run, build_model, batches, summed_loss,
     steps=steps, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of,
