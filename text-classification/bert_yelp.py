@@ -25,7 +25,7 @@
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.92 (0.86 to 0.96) | 0.88 |
-# | `laptop` | 12-layer BERT on 4,000 real reviews | 14 min, 3.7 GB | **0.60** (0.57 to 0.63) | 0.54 |
+# | `laptop` | 12-layer BERT on 4,000 real reviews | 7 min, 3.2 GB | **0.60** (0.57 to 0.63) | 0.54 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
 # Here is the `laptop` run on 1,000 real Yelp reviews that it had never seen. They come from an older,
