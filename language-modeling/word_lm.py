@@ -24,12 +24,12 @@
 # | preset | trains | on 2 CPU cores | validation perplexity | 5-gram |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | a small LSTM on 51,000 tokens | 37 s, 0.9 GB | 72 | 77 |
-# | `laptop` | an LSTM on WikiText-2's 2 million | 14 min, 1.4 GB | **105**; with a cache, 73 | 239 |
+# | `laptop` | an LSTM on WikiText-2's 2 million | 8 min, 2.4 GB | **105**; with a cache, 73 | 239 |
 # | | a GRU | 14 min, 1.4 GB | 113; with a cache, 78 | |
 # | | a Transformer | 15 min, 2.4 GB | 128; with a cache, 87 | |
 # | `full` | a large, regularized LSTM | needs a GPU | not measured here; published, on test: 65.6 | |
 #
-# Lower is better. The times are from a CPU with native bf16. Here is the `laptop` LSTM as it learned:
+# Lower is better. The times are from CPUs with native bf16, and do not rank the models. Here is the LSTM learning:
 #
 # ![The LSTM's perplexity on WikiText-2 by epoch, and its learning rate](figures/word_lm_laptop.png)
 
