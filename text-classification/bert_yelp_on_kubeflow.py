@@ -26,7 +26,7 @@
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 6-layer BERT on 400 model-written reviews | 3 min, 6.1 GB | 0.91 (0.85 to 0.95) | 0.88 |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | 3 min, 6.1 GB | 0.89 (0.82 to 0.93) | 0.88 |
 # | `laptop` | 12-layer BERT on 4,000 real reviews | 7 min on one worker | **0.60** (0.57 to 0.63) | 0.54 |
 #
 # The `laptop` row and this figure are `bert_yelp`'s own, since nodes share out its batches and leave its recipe
