@@ -22,7 +22,7 @@ def wait_until(condition, seconds):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(0.25)  # a condition may read the whole process table
 
 
 class Process:
@@ -38,7 +38,7 @@ class Process:
         self.process = subprocess.Popen(
             command, env=environment, cwd=cwd, stdout=self._log, stderr=subprocess.STDOUT, start_new_session=True,
         )  # fmt: skip
-        self.family = {psutil.Process(self.process.pid)}
+        self.family = [psutil.Process(self.process.pid)]
         Process.started.append(self)
 
     @classmethod
@@ -52,9 +52,12 @@ class Process:
         return self._log.read()
 
     def has_ended(self):
-        for member in list(self.family):
-            with suppress(psutil.Error):
-                self.family.update(member.children(recursive=True))
+        descendants = set()
+        for member in self.family:  # eldest first, so that only an orphan needs a search of its own
+            if member not in descendants:
+                with suppress(psutil.Error):
+                    descendants.update(member.children(recursive=True))
+        self.family += descendants - set(self.family)
         return self.process.poll() is not None
 
     def survivors(self):
