@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUN ?= .venv/bin/python
 READY := $(if $(filter .venv/bin/python,$(RUN)),.venv/ready)
 
-.PHONY: run setup lab test test-all test-slow test-contract test-integration test-offline lint notebooks site bench bench-scale check-gpu
+.PHONY: run setup lab test test-all test-slow test-contract test-clusters test-integration test-offline lint notebooks site bench bench-scale check-gpu
 
 run: $(READY)  ## fine-tune BERT on the bundled sample
 	@$(RUN) -m trainbook run bert_yelp
@@ -26,11 +26,14 @@ test: $(READY)  ## the tests, with every notebook under nbmake
 test-contract: $(READY)  ## every notebook on real workers, and through kills
 	$(RUN) -m pytest -m slow tests/test_contract.py
 
-test-integration: $(READY)  ## an API server, an S3 server, installs and large models
+test-clusters: $(READY)  ## jobs, against an API server and an S3 server
 	$(RUN) -m scripts.install_test_tools
-	$(RUN) -m pytest -m slow --ignore=tests/test_contract.py
+	$(RUN) -m pytest -m slow tests/clusters
 
-test-slow: test-contract test-integration
+test-integration: $(READY)  ## installs, large models and parameter files
+	$(RUN) -m pytest -m slow --ignore=tests/test_contract.py --ignore=tests/clusters
+
+test-slow: test-contract test-clusters test-integration
 
 test-all: test test-slow
 
