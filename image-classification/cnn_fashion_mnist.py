@@ -46,6 +46,7 @@ predict = None  # an image or a folder of images without labels, to label in pre
 model = None  # the network's size: small or wide
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the images, their augmentation and the first weights
 image_size = None  # every image is resized to a square with this side
 colour = None  # None is grey for digits and Fashion-MNIST, and colour for other data

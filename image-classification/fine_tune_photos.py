@@ -47,6 +47,7 @@ predict = None  # an image or a folder of images without labels, to label in pre
 model = None  # a Hub id or a folder, such as microsoft/resnet-50
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the photos and their augmentation
 flip = True  # whether a mirrored photo keeps its class; not so for writing, or for left and right
 trained_share = None  # the share of the weights to fine-tune, counted back from the last layer

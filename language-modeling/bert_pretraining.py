@@ -63,6 +63,7 @@ max_eval_examples = None  # a fixed sample of this many validation examples, or 
 seed = 0  # decides the order of the examples, their pairs and masks, the new weights and dropout
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %% [markdown]

@@ -45,6 +45,7 @@ data = None  # a mixture: a YAML file of data sets and their templates, as at th
 model = None  # a T5 or an mT5: a Hub id or a folder
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the draws from the mixture, the rows that are scored, and dropout
 prompts = "all"  # templates to train on for each data set, counted from its first, or all
 cap = None  # a data set of more rows has this weight, shared among its templates; all is no cap

@@ -71,6 +71,7 @@ top_k = 40  # each generated word is one of this many likeliest
 seed = 0  # decides the new weights, the sampled words, dropout and the generated text
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %% [markdown]

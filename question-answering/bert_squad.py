@@ -45,6 +45,7 @@ data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 model = None  # a Hub id or a folder, such as the model of a bert_pretraining run
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the windows, any new weights and dropout
 batch_size = None  # windows per step, over all the workers together
 learning_rate = None  # the peak of the schedule

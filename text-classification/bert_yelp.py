@@ -49,6 +49,7 @@ predict = None  # a file or folder of texts without labels, to label in predicti
 model = None  # a Hub id or a folder
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
+publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the rows, the new weights and dropout
 batch_size = None  # texts per step, over all the workers together
 learning_rate = None  # the peak rate of the pretrained weights

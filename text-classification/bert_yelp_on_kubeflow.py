@@ -55,6 +55,7 @@ env = None  # variables that are no secret, such as {"AWS_ENDPOINT_URL": "..."}
 output_dir = None  # the folder on this machine that the result ends up in; None is a new one under runs/
 
 publish = None  # a URL that the job copies its model, results and report to, such as s3://bucket/name
+publish_outputs = None  # True also publishes the predictions and the report's outputs, which quote your data
 preset = None  # sample, laptop or full
 data = None  # a Hub id, or a path on the volume
 model = None  # a Hub id, or a path on the volume

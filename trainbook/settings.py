@@ -52,6 +52,7 @@ class Settings(BaseModel):
         "data_config",
         "predict",
         "publish",
+        "publish_outputs",
         "training_args",
     }
 
@@ -60,6 +61,7 @@ class Settings(BaseModel):
     model: Annotated[str, Field(min_length=1)]
     output_dir: Annotated[str, Field(min_length=1)] | None = None
     publish: str | None = None
+    publish_outputs: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch_size: PositiveInt
     learning_rate: PositiveFloat
@@ -91,7 +93,7 @@ class Settings(BaseModel):
         if "publish" in given:
             check_url(given["publish"])
         if "predict" in given and "output_dir" in given:
-            earlier = RunFolder(str(given["output_dir"])).finished_settings() | {"publish": None}
+            earlier = RunFolder(str(given["output_dir"])).finished_settings() | {"publish": None, "publish_outputs": None}
             given = {name: value for name, value in earlier.items() if value is not None} | given
         preset = given.setdefault("preset", "laptop" if "data" in given else "sample")
         if preset not in PRESET_NAMES:
