@@ -2,6 +2,7 @@
 
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.encoders import accept_packed, can_pack, pack
+from trainbook.packing.mark import is_packed
 from trainbook.packing.t5 import accept_packed_t5
 
-__all__ = ["accept_packed", "accept_packed_t5", "can_pack", "pack", "use_cheap_dropout"]
+__all__ = ["accept_packed", "accept_packed_t5", "can_pack", "is_packed", "pack", "use_cheap_dropout"]

@@ -18,6 +18,7 @@ from trainbook.packing.attention import Blocks, Form, default_form
 from trainbook.packing.dropout import use_cheap_dropout
 from trainbook.packing.filler import add_filler, drop_filler, needs_filler
 from trainbook.packing.grids import Tokens
+from trainbook.packing.mark import is_packed, mark_packed
 
 T5_FAMILIES = ("t5", "mt5")
 _ATTENTION_NAME = "trainbook_packed_t5"
@@ -28,13 +29,16 @@ def accept_packed_t5(model: PreTrainedModel, form: Form | None = None) -> None:
     """Let a T5 take the output of `pack`, with `decoder_input_ids` packed likewise.
 
     `target_lengths` has a list for each input: the lengths of its targets, which all read that one encoding.
-    `form` is as in `accept_packed`. Padded batches and `generate` still work.
+    `form` is as in `accept_packed`. Padded batches and `generate` still work. A second call changes nothing.
     """
     if model.config.model_type not in T5_FAMILIES:
         raise ValueError(f"Cannot pack for {model.config.model_type}, which is no T5.")
     encoder, decoder = model.get_encoder(), model.get_decoder()
     for part in (model, encoder, decoder):  # each has a config of its own
         part.set_attn_implementation(_ATTENTION_NAME)
+    if is_packed(model):
+        return
+    mark_packed(model)
     model.register_forward_pre_hook(partial(_describe_blocks, form=form), with_kwargs=True)
     decoder.register_forward_hook(drop_filler, with_kwargs=True)
     first_layers = [(encoder, "0.SelfAttention"), (decoder, "0.SelfAttention"), (decoder, "1.EncDecAttention")]
