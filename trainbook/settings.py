@@ -93,7 +93,10 @@ class Settings(BaseModel):
         if "publish" in given:
             check_url(given["publish"])
         if "predict" in given and "output_dir" in given:
-            earlier = RunFolder(str(given["output_dir"])).finished_settings() | {"publish": None, "publish_outputs": None}
+            earlier = RunFolder(str(given["output_dir"])).finished_settings() | {
+                "publish": None,
+                "publish_outputs": None,
+            }
             given = {name: value for name, value in earlier.items() if value is not None} | given
         preset = given.setdefault("preset", "laptop" if "data" in given else "sample")
         if preset not in PRESET_NAMES:

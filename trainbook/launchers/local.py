@@ -143,10 +143,9 @@ def _command(job: Path, layout: Layout) -> list[str]:
     worker = [sys.executable, "-m", "trainbook.launchers.worker", str(job)]
     if not layout.is_distributed:
         return worker
-    # --standalone takes a free port, so that two runs can share a machine.
-    alone = ["--standalone", "--local-addr=127.0.0.1"] if layout.nodes == 1 else []
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={layout.workers}"]
-    return [*torchrun, *alone, "--no-python", *worker]
+    opens_own_store = layout.is_first_node and _is_on_one_machine(layout)
+    torchrun = "trainbook.launchers.loopback" if opens_own_store else "torch.distributed.run"
+    return [sys.executable, "-m", torchrun, f"--nproc-per-node={layout.workers}", "--no-python", *worker]
 
 
 def _environment(layout: Layout) -> dict[str, str]:
@@ -155,12 +154,16 @@ def _environment(layout: Layout) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in inherited}
     if layout.is_distributed:
         environment.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // layout.workers, 1)))
-        if layout.nodes == 1 or _is_loopback(environment["PET_MASTER_ADDR"]):
-            environment.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+        if layout.nodes == 1:
+            environment = {name: value for name, value in environment.items() if not name.startswith("PET_")}
+            environment |= layout.variables("127.0.0.1", 0)  # any free port, so that two runs can share a machine
+        if _is_on_one_machine(layout):  # even where the shell names an interface, for runs on several
+            environment |= dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], socket.if_indextoname(1))
     return environment
 
 
-def _is_loopback(host: str) -> bool:
+def _is_on_one_machine(layout: Layout) -> bool:
+    host = os.environ["PET_MASTER_ADDR"] if layout.nodes > 1 else "localhost"
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
