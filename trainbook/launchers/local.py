@@ -4,7 +4,6 @@ import ipaddress
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,7 +20,8 @@ import nbformat
 import psutil
 
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError
-from trainbook.files import read_json
+from trainbook.files import read_json, write_whole
+from trainbook.full_disk import SCRATCH, writing
 from trainbook.run_folder import RunFolder
 from trainbook.signals import handling_stop_signals
 
@@ -97,7 +97,11 @@ def launch(
     """
     was_finished = folder is not None and folder.is_finished
     signals: list[int] = []
-    with tempfile.TemporaryDirectory(prefix="trainbook-") as scratch, handling_stop_signals(signals.append):
+    with (
+        writing(SCRATCH),
+        tempfile.TemporaryDirectory(prefix="trainbook-") as scratch,
+        handling_stop_signals(signals.append),
+    ):
         job = Path(scratch)
         nbformat.write(notebook, job / "notebook.ipynb")
         (job / "job.json").write_text(json.dumps({"parameters": parameters, "launcher": os.getpid()}))
@@ -109,12 +113,20 @@ def launch(
             )  # fmt: skip
         failures = _watch(process, job, signals, should_stop, has_lost_peer)
         if process.returncode == 0:
-            return Outcome(0, _keep_report(job / "0.ipynb", folder) if folder else None)
+            try:
+                return Outcome(0, _keep_report(job / "0.ipynb", folder) if folder else None)
+            except TrainbookError as error:  # returned, so that a trial still stores its model
+                return Outcome(1, None, str(error))
 
         failure = min(failures, key=_knock_on_last) if failures else _startup_failure(job, process.returncode)
+        if "kind" not in failure:  # on a full disk, a worker cannot even write why it failed
+            (job / "room").write_bytes(bytes(2**16))
         refused = failure.get("kind") == RunFolderError.__name__
         # A failed attempt never replaces the report of a finished run, or enters a folder that refused it.
-        report = _keep_report(job / f"{failure['rank']}.ipynb", None if was_finished or refused else folder)
+        executed, report = job / f"{failure['rank']}.ipynb", None
+        for place in (None if was_finished or refused else folder, None):
+            with suppress(TrainbookError, OSError):  # which would hide the failure itself
+                report = report or _keep_report(executed, place)
         saved = failure.get("kind") == RunStopped.__name__
         is_knock_on = saved or bool(_LOST_PEER.search(failure["error"])) or (not failures and has_lost_peer())
         lost_peer = layout.nodes > 1 and is_knock_on and not signals
@@ -239,9 +251,12 @@ def _startup_failure(job: Path, exit_code: int) -> dict[str, Any]:
 
 
 def _keep_report(executed: Path, folder: RunFolder | None) -> Path | None:
-    if not executed.exists():
+    try:
+        json.loads(text := executed.read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):  # papermill writes in place, so a kill or a full disk cuts it short
         return None
     if folder:
-        with suppress(RunFolderError, OSError), folder.claimed():
-            return Path(shutil.copyfile(executed, folder.report))
-    return Path(shutil.copyfile(executed, Path(tempfile.mkdtemp(prefix="trainbook-report-")) / "report.ipynb"))
+        with suppress(RunFolderError, OSError), writing(folder.report), folder.claimed():
+            write_whole(folder.report, text)
+            return folder.report
+    return executed.rename(Path(tempfile.mkdtemp(prefix="trainbook-report-"), "report.ipynb"))

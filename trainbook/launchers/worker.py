@@ -17,6 +17,7 @@ from nbclient.exceptions import DeadKernelError
 
 from trainbook import errors
 from trainbook.files import read_json, write_json
+from trainbook.full_disk import MAKE_ROOM, SCRATCH, lack_of_room
 
 
 def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
@@ -42,10 +43,17 @@ def _describe(error: BaseException) -> dict[str, str]:
     if isinstance(error, DeadKernelError):
         return {"error": "The kernel died, perhaps for lack of memory. Try a smaller batch_size or model."}
     if not isinstance(error, papermill.PapermillExecutionError):
+        if cause := lack_of_room(error):
+            return {"error": f"Cannot write {SCRATCH}: {cause}. {MAKE_ROOM}"}
         return {"error": errors.first_line(error)}
     if hasattr(errors, error.ename):
         return {"kind": error.ename, "error": error.evalue}
     gist = " ".join(error.evalue.strip().splitlines()[:2])[:400]
+    if lack_of_room(error.evalue):
+        return {
+            "kind": error.ename,
+            "error": f"The disk is full, in cell [{error.exec_count}]: {gist}. {MAKE_ROOM}",
+        }
     return {"kind": error.ename, "error": f"{error.ename} in cell [{error.exec_count}]: {gist}"}
 
 

@@ -1,0 +1,28 @@
+"""Tell a full disk from other failures by its words, since a kernel's or a library's error has no errno."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trainbook.errors import TrainbookError
+
+MAKE_ROOM = "Free some room, and run the same command again."
+SCRATCH = "to the temporary folder, which TMPDIR chooses"
+_NO_ROOM = re.compile(
+    "No space left on device|Dis[ck] quota exceeded|File too large|No usable temporary directory"
+)
+
+
+def lack_of_room(error: object) -> str | None:
+    found = _NO_ROOM.search(str(error))
+    return found[0] if found else None
+
+
+@contextmanager
+def writing(what: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if cause := lack_of_room(error):
+            raise TrainbookError(f"Cannot write {what}: {cause}. {MAKE_ROOM}") from None
+        raise
