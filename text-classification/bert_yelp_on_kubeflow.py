@@ -175,8 +175,9 @@ say(f"{job.name} {job.wait()}.")
 # %% [markdown]
 # ## Fetch the model
 #
-# `fetch` copies the model, the results and the executed notebook from `publish`, or from the volume where that
-# is mounted here, and checks every file's checksum. Local processes have written to this machine already.
+# `fetch` copies the model, the results and the report from `publish`, or from the volume where that is mounted
+# here, and checks every file's checksum. Local processes have written to this machine already. A published report
+# has no outputs unless you set `publish_outputs`, because they quote your data.
 
 # %%
 folder = job.fetch(output_dir)

@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif arguments.command == "submit":
             submit_command.submit(arguments)
         elif arguments.command == "publish":
-            publishing.publish(RunFolder(arguments.run), arguments.url)
+            folder = RunFolder(arguments.run)
+            predicts = folder.finished_settings().get("predict") is not None
+            publishing.publish(folder, arguments.url, outputs=arguments.outputs, predictions=predicts)
             print(f"Published to {arguments.url}")
         elif arguments.command == "fetch":
             publishing.fetch(arguments.url, RunFolder(arguments.directory))
@@ -81,6 +83,11 @@ def _parser() -> argparse.ArgumentParser:
     publish = commands.add_parser("publish", help="copy a finished run to a URL, without training again")
     publish.add_argument("run", metavar="RUN", help="a finished run's folder")
     publish.add_argument("url", metavar="URL", help="any fsspec URL, such as s3://bucket/name")
+    publish.add_argument(
+        "--outputs",
+        action="store_true",
+        help="also the predictions and the report's outputs, which quote your data",
+    )
 
     fetch = commands.add_parser("fetch", help="download a published run")
     fetch.add_argument("url", metavar="URL")
@@ -112,7 +119,7 @@ def _run(arguments: argparse.Namespace, argv: list[str]) -> int:
                 print(f"If this run stops, resume it with: trainbook {shlex.join(argv)}", flush=True)
 
     outcome = local.launch(notebook, parameters, layout, folder)
-    conclude(outcome, folder, publish)
+    conclude(outcome, folder, declared | parameters)
     if outcome.stopped:
         print(f"Resume with: trainbook {shlex.join(argv)}", file=sys.stderr)
     return outcome.exit_code

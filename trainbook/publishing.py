@@ -5,18 +5,22 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
+import xxhash
 
 from trainbook.credentials import scrubbed
 from trainbook.errors import TrainbookError, first_line
 from trainbook.files import FORMAT_VERSION, checksum
+from trainbook.full_disk import MAKE_ROOM, lack_of_room
+from trainbook.public_copy import Content, left_out_of_model, public_copy
 from trainbook.run_folder import RunFolder
 
-LISTING = "published.json"
+LISTING, REPORT = "published.json", "report.ipynb"
+_DRAFT = ".publish.partial"
 Checksums = Mapping[str, str]
 _CHECK = "Check the URL, that its bucket or folder may be used, and the credentials in the environment."
 # A user name with a password, or a signed query. Azure's container@account has no colon.
@@ -37,35 +41,54 @@ def check_url(url: object) -> None:
 def reserve(folder: RunFolder, url: str) -> None:
     """Find out before training whether its result can go there."""
     with _explained(f"Cannot publish to {url}", _CHECK):
-        _Destination(url).open_for(_checksums(folder) if folder.is_finished else {})
+        _Destination(url).open_for(folder)
 
 
-def publish(folder: RunFolder, url: str, only_changes: bool = False) -> None:
-    """Upload all but the checkpoints. `only_changes` trusts the files that are listed there already."""
+def publish(
+    folder: RunFolder, url: str, only_changes: bool = False, outputs: bool = False, predictions: bool = False
+) -> None:
+    """Upload the run's `public_copy`. `only_changes` trusts the files that are listed there already."""
     check_url(url)
     if not folder.is_finished:
         raise TrainbookError(f"{folder.path} holds no finished run to publish. Check the path, or resume the run.")
-    retry = shlex.join(["trainbook", "publish", str(folder.path), url])
+    retry = shlex.join(["trainbook", "publish", str(folder.path), url, *["--outputs"] * outputs])
     with _explained(f"Cannot publish to {url}", f"The run is whole in {folder.path}. Try again with: {retry}"):
-        destination, files = _Destination(url), _checksums(folder)
-        uploaded = destination.open_for(files)
-        for name, value in files.items():
-            if not only_changes or uploaded.get(name) != value:
-                destination.files.put_file(str(folder.path / name), destination.prepared_path_of(name))
-        destination.write_listing(files)
+        destination, files = _Destination(url), public_copy(folder, outputs, predictions)
+        uploaded = destination.open_for(folder)
+        if not outputs and destination.has_report_with_outputs(uploaded):
+            files.pop(REPORT, None)
+        listing = {name: _checksum(content) for name, content in files.items()}
+        for name, content in files.items():
+            if not only_changes or uploaded.get(name) != listing[name]:
+                destination.put(name, content)
+        earlier = [name for name in uploaded if name not in files and destination.has(name)]
+        destination.write_listing(listing | {name: uploaded[name] for name in earlier})
+    if left_out := left_out_of_model(folder):
+        print(f"Left out, as no part of the saved model: {', '.join(left_out)}")
+    if earlier:
+        print(f"Published earlier, and still there: {', '.join(earlier)}")
 
 
 def fetch(url: str, folder: RunFolder) -> None:
     """Make `folder` a copy of a published run, or of a finished run's folder."""
     check_url(url)
-    with _explained(f"Cannot fetch {url}", _CHECK):
+    with _explained(f"Cannot fetch {url} into {folder.path}", _CHECK):
         source = _Destination(url)
         files = source.finished_files()
         with folder.claimed():
-            if folder.holds_training and _weights(_checksums(folder)) != _weights(files):
+            if folder.holds_training and not _has_weights_of(folder, files):
                 raise TrainbookError(f"{folder.path} holds another run. Fetch into a new folder.")
             if not (source.is_local and folder.path.samefile(source.root)):
-                _download(source, files, folder)
+                _download(source, _unless_original_is_in(folder, files), folder)
+
+
+def _unless_original_is_in(folder: RunFolder, files: Checksums) -> Checksums:
+    """A run that is fetched into its own folder must not lose its paths and outputs to their cleaned copies."""
+    own: set[tuple[str, str]] = set()
+    with suppress(OSError, ValueError):  # a damaged file is fetched again
+        for copy in (public_copy(folder), public_copy(folder, outputs=True)):
+            own |= {(name, _checksum(content)) for name, content in copy.items() if isinstance(content, bytes)}
+    return {name: value for name, value in files.items() if (name, value) not in own}
 
 
 def _download(source: "_Destination", files: Checksums, folder: RunFolder) -> None:
@@ -93,11 +116,29 @@ class _Destination:
     def path_of(self, name: str) -> str:
         return f"{self.root.rstrip('/')}/{name}"
 
-    def prepared_path_of(self, name: str) -> str:
-        path = self.path_of(name)
+    def has(self, name: str) -> bool:
+        return self.files.exists(self.path_of(name))
+
+    def has_report_with_outputs(self, listed: Checksums) -> bool:
+        report = self.files.cat_file(self.path_of(REPORT)) if self.has(REPORT) else b""
+        return b'"output_type"' in report and _checksum(report) == listed.get(REPORT)
+
+    def put(self, name: str, content: Content) -> None:
+        path = draft = self.path_of(name)
         if not self.files.async_impl:  # object stores have no folders, and would create a misspelt bucket
             self.files.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return path
+        if self.is_local:  # a store takes a file whole or not at all, but a disk may fill halfway
+            draft = self.path_of(_DRAFT)
+        try:
+            if isinstance(content, bytes):
+                self.files.pipe_file(draft, content)
+            else:
+                self.files.put_file(str(content), draft)
+            if self.is_local:
+                Path(draft).replace(path)
+        finally:
+            if self.is_local:
+                Path(draft).unlink(missing_ok=True)
 
     def listed(self) -> Checksums | None:
         """None without a listing, and empty while the upload is unfinished."""
@@ -111,14 +152,14 @@ class _Destination:
 
     def write_listing(self, files: Checksums) -> None:
         listing = json.dumps({"format_version": FORMAT_VERSION, "files": files}, indent=2)
-        self.files.pipe_file(self.prepared_path_of(LISTING), f"{listing}\n".encode())
+        self.put(LISTING, f"{listing}\n".encode())
 
-    def open_for(self, files: Checksums) -> Checksums:
+    def open_for(self, folder: RunFolder) -> Checksums:
         """What is there already. A place that holds anything but this run is refused."""
         listed = self.listed()
         if listed is None and self._entries():
             raise TrainbookError(f"{self.url} is not empty and is not a published run. Publish to a new place.")
-        if listed and _weights(listed) != _weights(files):
+        if listed and not _has_weights_of(folder, listed):
             raise TrainbookError(f"{self.url} holds another finished run. Publish to a new place, or delete it.")
         self.write_listing(listed or {})
         return listed or {}
@@ -142,7 +183,7 @@ class _Destination:
         except FileNotFoundError:
             return []
         # A console's "new folder" is an empty object under the folder's own name.
-        return [name for name in names if not name.endswith("/")]
+        return [name for name in names if not name.endswith(("/", _DRAFT))]
 
 
 def _checksums(folder: RunFolder) -> Checksums:
@@ -154,8 +195,13 @@ def _checksums(folder: RunFolder) -> Checksums:
     }
 
 
-def _weights(files: Checksums) -> Checksums:
-    return {name: value for name, value in files.items() if name.endswith(".safetensors")}
+def _checksum(content: Content) -> str:
+    return xxhash.xxh3_64_hexdigest(content) if isinstance(content, bytes) else checksum(content)
+
+
+def _has_weights_of(folder: RunFolder, files: Checksums) -> bool:
+    weights = {folder.path / name: value for name, value in files.items() if name.endswith(".safetensors")}
+    return bool(weights) and all(path.is_file() and checksum(path) == value for path, value in weights.items())
 
 
 @contextmanager
@@ -168,4 +214,6 @@ def _explained(failure: str, fix: str) -> Iterator[None]:
         extra = " For S3: pip install 'trainbook[s3]'" if "s3fs" in str(error) else ""
         raise TrainbookError(f"{failure}: {first_line(error)}.{extra}") from None
     except Exception as error:  # each store has its own, and their tracebacks may quote a signed request
+        if lack_of_room(error):
+            fix = MAKE_ROOM if fix == _CHECK else f"Free some room there. {fix}"
         raise TrainbookError(scrubbed(f"{failure}: {first_line(error)}. {fix}")) from None

@@ -12,7 +12,7 @@ from referencing.jsonschema import DRAFT7
 
 from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
 from tests.clusters.servers import schema_file
-from tests.helpers import NOTEBOOKS, ROOT, flags, largest_gap, log_of, weights_of
+from tests.helpers import NOTEBOOKS, ROOT, contents_of, flags, largest_gap, log_of, outputs_of, weights_of
 from tests.launches import Process, free_ports, wait_until
 from trainbook.cli import main
 
@@ -93,7 +93,9 @@ def test_the_entry_point_runs_without_a_master(exact, volume, one_worker, tmp_pa
     command = [PYTHON, *config["entrypoint"].split()[1:]]
     Process(command, cwd="experiment", XDG_DATA_HOME=str(tmp_path / "storage")).succeed()
     (results,) = Path("storage").rglob("results.json")
-    assert (results.parent / "report.ipynb").exists()
+    assert outputs_of(results.parent / "report.ipynb") == []
+    assert not (results.parent / "predictions.json").exists()
+    assert [path for path, content in contents_of(results.parent).items() if bytes(volume) in content] == []
     assert largest_gap(weights_of(results.parent), weights_of(one_worker)) == 0
 
 
@@ -140,3 +142,9 @@ def test_a_preempted_trial_resumes_in_new_containers(exact, volume, one_worker, 
     validated = {line["step"]: line["validation_accuracy"] for line in expected if "validation_accuracy" in line}
     assert {line["step"]: line["metrics"]["score"] for line in reports("validation")} == validated
     assert "accuracy" in reports("results")[0]["metrics"]
+
+    reported = Path("reports.jsonl").read_text()
+    chief, other = containers("third", final.name)
+    assert "Score:" in chief.succeed().output
+    other.succeed()
+    assert Path("reports.jsonl").read_text() == reported

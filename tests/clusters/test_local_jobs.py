@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.finished_run import finished_run
 from tests.helpers import TRAINBOOK, call, write_notebook
 from trainbook.clusters import JobSpec, Status, submit
 from trainbook.errors import TrainbookError
@@ -22,6 +23,21 @@ def test_a_job_is_followed_to_its_end_and_deleted():
     assert Path("runs/first/report.ipynb").exists()
     with pytest.raises(TrainbookError, match="deleted"):
         job.status()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "added"),
+    [
+        ({"publish_outputs": "false"}, []),
+        ({"predict": "new.csv"}, ["predictions.csv"]),
+        ({"publish_outputs": True}, ["predictions.csv", "predictions.json"]),
+    ],
+)
+def test_a_job_publishes_predictions_only_when_asked(parameters, added):
+    finished_run()
+    write_notebook("pass", parameters="output_dir = 'run'\npublish = 'place'\npublish_outputs = predict = None")
+    submit(JobSpec("mine.ipynb", to="local", parameters=parameters)).wait()
+    assert sorted(path.name for path in Path("place").glob("predictions.*")) == added
 
 
 @pytest.mark.slow

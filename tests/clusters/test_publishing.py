@@ -12,6 +12,7 @@ from tests.launches import Launch
 from trainbook import publishing
 from trainbook.cli import main
 from trainbook.errors import TrainbookError
+from trainbook.files import FORMAT_VERSION
 from trainbook.run_folder import RunFolder
 
 pytestmark = pytest.mark.offline
@@ -29,7 +30,7 @@ def place(request):
 def finished(name):
     for file in [*FILES, "checkpoint-3/optimizer.pt"]:
         Path(name, file).parent.mkdir(parents=True, exist_ok=True)
-        Path(name, file).write_text(json.dumps({"format_version": 1, "of": f"{name}/{file}"}))
+        Path(name, file).write_text(json.dumps({"format_version": FORMAT_VERSION, "of": [name, *file.split("/")]}))
     return RunFolder(name)
 
 
@@ -68,15 +69,15 @@ def test_nothing_else_is_overwritten_here_or_there(place):
 
 
 def test_a_broken_upload_is_never_fetched_and_can_be_repeated(place, monkeypatch):
-    run, prepare = finished("run"), publishing._Destination.prepared_path_of
+    run, put = finished("run"), publishing._Destination.put
 
-    def lose_the_connection_at_the_end(destination, name):
-        if name == FILES[-1]:
+    def lose_the_connection_at_the_end(destination, name, content):
+        if name == "model/model.safetensors":
             raise ConnectionResetError
-        return prepare(destination, name)
+        put(destination, name, content)
 
     with monkeypatch.context() as broken, pytest.raises(TrainbookError, match="again with: trainbook publish run"):
-        broken.setattr(publishing._Destination, "prepared_path_of", lose_the_connection_at_the_end)
+        broken.setattr(publishing._Destination, "put", lose_the_connection_at_the_end)
         publishing.publish(run, place)
     with pytest.raises(TrainbookError, match="holds no finished run"):
         publishing.fetch(place, RunFolder("back"))
@@ -97,8 +98,8 @@ def test_a_damaged_file_is_named_and_publishing_again_mends_it(place):
 @pytest.mark.parametrize(
     ("listing", "expected"),
     [
-        ({"format_version": 2}, "newer trainbook"),
-        ({"format_version": 1, "files": {"../out": ""}}, "outside the run"),
+        ({"format_version": FORMAT_VERSION + 1}, "newer trainbook"),
+        ({"format_version": FORMAT_VERSION, "files": {"../out": ""}}, "outside the run"),
     ],
 )
 def test_a_strange_listing_is_refused(listing, expected):

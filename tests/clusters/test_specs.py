@@ -17,6 +17,7 @@ from trainbook.cli import main
 from trainbook.clusters import JobSpec, describe
 from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
+from trainbook.files import FORMAT_VERSION
 
 pytestmark = pytest.mark.offline
 either_kind = pytest.mark.parametrize("to", ["kubeflow", "pytorchjob"])
@@ -183,4 +184,4 @@ def test_resources_are_for_each_node_and_threads_follow_the_cores():
 
 def test_an_older_image_refuses_a_newer_job():
     with pytest.raises(TrainbookError, match="rebuild the image"):
-        Order.from_arguments(['{"format_version": 2}', ""])
+        Order.from_arguments([f'{{"format_version": {FORMAT_VERSION + 1}}}', ""])

@@ -39,7 +39,7 @@ def _carry_out(order: Order) -> int:
         fruitless = fruitless + 1 if checkpoints == folder.sealed_checkpoints() else 0
         if not outcome.lost_peer or fruitless >= FRUITLESS_ATTEMPTS:
             break
-    conclude(outcome, folder if layout.is_first_node else None, order.publish)
+    conclude(outcome, folder if layout.is_first_node else None, order.values)
     return outcome.exit_code
 
 

@@ -27,8 +27,13 @@ class Order:
     workers: int
 
     @property
+    def values(self) -> dict[str, Any]:
+        """Of all the notebook's parameters, given or not."""
+        return gallery.parameter_values(self.notebook) | self.parameters
+
+    @property
     def publish(self) -> str | None:
-        return (gallery.parameter_values(self.notebook) | self.parameters).get("publish")
+        return self.values.get("publish")
 
     def arguments(self) -> list[str]:
         facts = {"format_version": FORMAT_VERSION, "folder": self.folder, "workers": self.workers}

@@ -10,8 +10,8 @@ from trainbook import gallery
 from trainbook.clusters import experiment
 from trainbook.clusters.trial_reports import Reporter
 from trainbook.errors import TrainbookError
-from trainbook.launchers.ending import conclude
-from trainbook.launchers.local import Layout, launch
+from trainbook.launchers.ending import asked_for, conclude
+from trainbook.launchers.local import Layout, Outcome, launch
 from trainbook.launchers.roll_call import RollCall
 from trainbook.parameters import refuse_unknown
 from trainbook.run_folder import RunFolder
@@ -70,10 +70,11 @@ def run_trial(core: Any, assignment: Assignment) -> int:
     refuse_unknown(assignment.parameters, declared)
     folder = _restored_folder(core, assignment)
     parameters = assignment.parameters | ({"output_dir": str(folder.path)} if "output_dir" in declared else {})
-    if folder.is_finished:
-        if not layout.is_first_node:
-            return 0
-        layout = Layout(1)
+    values = declared | parameters
+    if folder.is_finished:  # the notebook would refuse it, since its stored settings have lost their paths
+        report = folder.report if folder.report.exists() else None
+        conclude(Outcome(0, report), folder if layout.is_first_node else None, values)
+        return 0
     os.environ.update(layout.variables(assignment.chief, os.environ.get("C10D_PORT", RENDEZVOUS_PORT)))
     reporter = Reporter(core, folder) if layout.is_first_node else None
     roll_call = RollCall(layout)
@@ -84,11 +85,11 @@ def run_trial(core: Any, assignment: Assignment) -> int:
     )  # fmt: skip
     roll_call.leave(done=outcome.exit_code == 0)
     if reporter:
-        reporter.finish()
+        reporter.finish(**asked_for(values))
     preempted = bool(reporter and reporter.preempted)
     if layout.nodes > 1 and (reporter or outcome.lost_peer):  # only the chief knows why they were all stopped
         preempted = core.distributed.broadcast(preempted)
-    conclude(outcome, folder if reporter else None, (declared | parameters).get("publish"))
+    conclude(outcome, folder if reporter else None, values)
     return 0 if preempted else outcome.exit_code
 
 

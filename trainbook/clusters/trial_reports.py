@@ -9,17 +9,18 @@ from typing import Any
 
 from trainbook.clusters.experiment import SEARCHER_METRIC
 from trainbook.files import read_json
+from trainbook.full_disk import writing
+from trainbook.public_copy import Content, public_copy
 from trainbook.run_folder import RunFolder
 
 
 class Reporter:
-    """A stored checkpoint is a run folder: with the newest whole checkpoint, or at the end with the model."""
+    """A stored checkpoint is a run folder: with the newest whole checkpoint, or at the end its public copy."""
 
     def __init__(self, core: Any, folder: RunFolder) -> None:
         self.core, self.folder = core, folder
         self.preempted = False
         # What a restored folder holds was reported by an earlier attempt.
-        self._was_finished = folder.is_finished
         self._stored_step = max(self._whole_checkpoints(), default=0)
         self._log_bytes = folder.log.stat().st_size if folder.log.exists() else 0
 
@@ -29,14 +30,13 @@ class Reporter:
         self.preempted = self.preempted or self.core.preempt.should_preempt()
         return self.preempted
 
-    def finish(self) -> None:
+    def finish(self, outputs: bool, predictions: bool) -> None:
         self._report_news()
-        if self.folder.is_finished and not self._was_finished:
+        if self.folder.is_finished:
             results = read_json(self.folder.results)
             scores = {name: value for name, value in results["metrics"].items() if isinstance(value, int | float)}
             self.core.train.report_metrics("results", results["steps"], scores)
-            files = [path for path in self.folder.path.iterdir() if path.is_file() and path.name[0] != "."]
-            self._store(results["steps"], [*files, self.folder.model])
+            self._store_finished(results["steps"], public_copy(self.folder, outputs, predictions))
             self.core.train.report_progress(1.0)
 
     def _report_news(self) -> None:
@@ -62,7 +62,7 @@ class Reporter:
                     )
 
     def _store(self, step: int, paths: list[Path]) -> None:
-        with tempfile.TemporaryDirectory(prefix=".upload-", dir=self.folder.path.parent) as scratch:
+        with writing("the copy to store with Determined"), self._scratch() as scratch:
             try:
                 for path in paths:
                     self._snapshot(path, Path(scratch, path.name), step)
@@ -73,6 +73,20 @@ class Reporter:
                 self.core.train.report_progress(step / read_json(state)["max_steps"])
         self._stored_step = step
 
+    def _store_finished(self, step: int, files: dict[str, Content]) -> None:
+        with writing("the copy to store with Determined"), self._scratch() as scratch:
+            for name, content in files.items():
+                copy = Path(scratch, name)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(content, bytes):
+                    copy.write_bytes(content)
+                else:
+                    copy.hardlink_to(content)
+            self.core.checkpoint.upload(scratch, metadata={"steps_completed": step})
+
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix=".upload-", dir=self.folder.path.parent)
+
     def _snapshot(self, path: Path, copy: Path, step: int) -> None:
         """Links cost nothing, and outlive the checkpoint's deletion during a slow upload."""
         if path == self.folder.log:
@@ -82,8 +96,7 @@ class Reporter:
             )
         elif path.is_dir():
             shutil.copytree(path, copy, copy_function=os.link)
-            if path != self.folder.model:
-                (path / "manifest.json").stat()  # it is deleted first: if it is still there, the copy is whole
+            (path / "manifest.json").stat()  # it is deleted first: if it is still there, the copy is whole
         else:
             shutil.copyfile(path, copy)
 

@@ -1,6 +1,7 @@
 """After the workers have gone: say how the run went, and publish what the launcher added to it."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from trainbook import publishing
@@ -9,7 +10,7 @@ from trainbook.launchers.local import Outcome
 from trainbook.run_folder import RunFolder
 
 
-def conclude(outcome: Outcome, folder: RunFolder | None, publish: Any) -> None:
+def conclude(outcome: Outcome, folder: RunFolder | None, parameters: Mapping[str, Any]) -> None:
     if outcome.error:
         print(outcome.error if outcome.stopped else f"Error: {outcome.error}", file=sys.stderr, flush=True)
         if outcome.report and not outcome.stopped:
@@ -18,9 +19,15 @@ def conclude(outcome: Outcome, folder: RunFolder | None, publish: Any) -> None:
         if folder.is_finished:
             print(f"\n{_headline(read_json(folder.results))}\nModel:  {folder.model}")
         print(f"Report: {outcome.report}", flush=True)
-        if publish is not None and folder.is_finished:
-            publishing.publish(folder, str(publish), only_changes=True)
+        if (publish := parameters.get("publish")) is not None and folder.is_finished:
+            publishing.publish(folder, str(publish), only_changes=True, **asked_for(parameters))
             print(f"Published to {publish}", flush=True)
+
+
+def asked_for(parameters: Mapping[str, Any]) -> dict[str, bool]:
+    """What the notebook's parameters add to a published run. The text "false" must not count as true."""
+    outputs = str(parameters.get("publish_outputs")).lower() in ("true", "t", "yes", "y", "on", "1")
+    return {"outputs": outputs, "predictions": parameters.get("predict") is not None}
 
 
 def _headline(results: dict[str, Any]) -> str:
