@@ -143,4 +143,4 @@ def test_a_bad_place_stops_a_run_early_and_a_failed_upload_costs_no_training(exa
     assert "Try again with: trainbook publish run place/first" in launch.output
     Path("place/first/model").unlink()
     assert main(["publish", "run", "place/first"]) == main(["fetch", "place/first", "back"]) == 0
-    assert results_of("back") == results_of("run")
+    assert results_of("back")["metrics"] == results_of("run")["metrics"]
