@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+import itertools
 import linecache
 from typing import Any
 
 from trainbook import gallery
 
 Notebook = dict[str, Any]
+_cell_numbers = itertools.count(1)
 
 
 def run_until_training(name: str, parameters: dict[str, Any]) -> Notebook:
@@ -22,7 +24,7 @@ def run_cells(
 
     A cell that holds `skip` does not run.
     """
-    variables: Notebook = {"__name__": "__main__"}
+    variables: Notebook = {"__name__": "__main__", "In": [""]}
     cells = gallery.read(gallery.find(name).with_suffix(".py")).cells
     with contextlib.redirect_stdout(io.StringIO()):
         for cell in (cell for cell in cells if cell.cell_type == "code"):
@@ -30,9 +32,15 @@ def run_cells(
                 break
             if skip and skip in cell.source:
                 continue
-            file = f"<{name} {cell.id}>"  # with its lines on record, as a kernel has them
-            linecache.cache[file] = (len(cell.source), None, cell.source.splitlines(keepends=True), file)
-            exec(compile(cell.source, file, "exec"), variables)
+            run_cell(cell.source, variables)
             if "parameters" in cell.metadata.get("tags", []):
                 variables |= parameters
     return variables
+
+
+def run_cell(source: str, variables: Notebook) -> None:
+    """With its lines on record, as a kernel has them."""
+    file = f"<cell {next(_cell_numbers)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    variables["In"].append(source)
+    exec(compile(source, file, "exec"), variables)

@@ -118,7 +118,7 @@ from trainbook.images import (
 from trainbook.images import plots as image_plots
 from trainbook.inference import predict_logits
 from trainbook.metrics import ClassificationMetrics
-from trainbook.predicting.images import find_images, predict_images
+from trainbook.predicting.images import ImageClassifier, find_images, predict_images
 from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.training import train
@@ -172,7 +172,8 @@ images = once_per_machine(  # with several workers, one reads for all of them
     max_eval_examples=settings.max_eval_examples,
     max_unreadable_share=settings.max_unreadable_share,
 )
-run.record_data(settings.data, images.rows, images.fingerprint)
+run.record_data(settings.data, images.rows, images.fingerprint, images.history)
+run.record_task(ImageClassifier)  # for trainbook evaluate and trainbook predict
 label_names = images.label_names
 image_plots.by_class(images.train, label_names)
 
@@ -331,6 +332,7 @@ def build_model() -> Network:
     return Network(WIDTHS[settings.model], label_names, size, in_colour, may_flip, dropout)
 
 
+torch.manual_seed(settings.seed)
 untrained, x = build_model(), first["pixels"][:1].float()
 print(f"image:   {tuple(x.shape[1:])}")
 for number, layers in enumerate(untrained.stages, start=1):
@@ -354,7 +356,7 @@ def summed_loss(network: Network, batch: Batch) -> Tensor:
     return functional.cross_entropy(logits, batch["labels"], label_smoothing=0.1, reduction="sum")
 
 
-guess = summed_loss(untrained, first).item() / len(first["labels"])
+guess = summed_loss(untrained.eval(), first).item() / len(first["labels"])
 print(f"Untrained, the loss is {guess:.2f}. An even guess would have {np.log(len(label_names)):.2f}.")
 
 # %% [markdown]
@@ -413,6 +415,17 @@ scores = {"network": score(predicted, truth), "logistic regression": score(linea
 plots.table(pd.DataFrame(scores).T)
 
 # %% [markdown]
+# Test images that copy a training image were left out of that score. Papers score a benchmark's whole test split,
+# so if yours has such copies, here is that figure too.
+
+# %%
+other_scores = {}
+if len(copies := images.test_copies):
+    on_copies = predict_logits(network, copies, copies.collate, settings.batch_size).argmax(1)
+    other_scores["test_split_as_given"] = score([*predicted, *on_copies], [*truth, *copies.labels])
+    plots.table(pd.DataFrame(other_scores).T)
+
+# %% [markdown]
 # In a *confusion matrix*, a row is what the images really are and a column is what they were taken for. Right
 # answers lie on the diagonal.
 
@@ -468,6 +481,7 @@ run.finish(
     metrics=scores["network"],
     baseline=scores["logistic regression"],
     predictions={"test": answers.to_dict("records")},
+    other_scores=other_scores,
     skipped_images=images.skipped,
 )
 
@@ -484,7 +498,7 @@ if run.is_main:  # with several workers, only the first has written the model
     print(f"{images.test.names[0]} is labelled {label_names[truth[0]]}.")
     plots.table(pd.DataFrame({"probability": chances}).head(3))
     if settings.predict:
-        plots.table(predict_images(run.output_dir, settings.predict, network.classify, settings.image_size))
+        plots.table(predict_images(run.output_dir, settings.predict))
 
 # %% [markdown]
 # ## Make it yours
@@ -493,7 +507,14 @@ if run.is_main:  # with several workers, only the first has written the model
 # of images a class; with fewer, or with photos, go on to `fine_tune_photos`.
 #
 # ```
-# trainbook run cnn_fashion_mnist -p data my-images -p image_size 32 -p flip true
+# trainbook run cnn_fashion_mnist -p data my-images -p image_size 32 -p flip true -p output_dir runs/mine
+# ```
+#
+# **New images.** `predict` labels a folder, and `evaluate` scores the network on a folder of class folders:
+#
+# ```
+# trainbook predict runs/mine new-images
+# trainbook evaluate runs/mine more-labelled-images
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the result:

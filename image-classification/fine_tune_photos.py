@@ -118,7 +118,7 @@ from trainbook.images import (
 from trainbook.images import plots as image_plots
 from trainbook.inference import predict_logits
 from trainbook.metrics import ClassificationMetrics
-from trainbook.predicting.images import find_images, predict_images
+from trainbook.predicting.images import ImageClassifier, find_images, predict_images
 from trainbook.pretrained import load_config, load_image_processor, load_model
 from trainbook.progress import say
 from trainbook.run import Run
@@ -160,12 +160,14 @@ photos = once_per_machine(
     settings.data,
     preprocessing.to_pixels,
     seed=settings.seed,
+    model=settings.model,  # if that is an earlier run, no photo that it trained on is held out
     config=settings.data_config,
     label_column=settings.label_column,
     max_eval_examples=settings.max_eval_examples,
     max_unreadable_share=settings.max_unreadable_share,
 )
-run.record_data(settings.data, photos.rows, photos.fingerprint)
+run.record_data(settings.data, photos.rows, photos.fingerprint, photos.history)
+run.record_task(ImageClassifier)  # for trainbook evaluate and trainbook predict
 label_names = photos.label_names
 
 # %% [markdown]
@@ -344,8 +346,14 @@ def logits_of(classifier: PreTrainedModel, split: ImageSplit) -> np.ndarray:
     return predict_logits(classifier, split, collate, settings.batch_size)
 
 
+def validation_scores(logits: np.ndarray) -> dict[str, float]:
+    labels = photos.validation.labels
+    loss = functional.cross_entropy(torch.tensor(logits), torch.tensor(labels), label_smoothing=0.1)
+    return {"accuracy": np.mean(logits.argmax(1) == labels), "loss": loss.item()}
+
+
 def validate(classifier: PreTrainedModel) -> dict[str, float]:
-    return {"accuracy": np.mean(logits_of(classifier, photos.validation).argmax(1) == photos.validation.labels)}
+    return validation_scores(logits_of(classifier, photos.validation))
 
 
 schedule = {"lr_scheduler_type": "cosine", "warmup_steps": 0.1, "weight_decay": 0.01}
@@ -365,7 +373,8 @@ classifier = train(
 # %%
 log = run.log()
 plots.training_curves(log)
-to_beat = probe.score(scaled["validation"], photos.validation.labels)
+probe_validation = validation_scores(np.log(probe.predict_proba(scaled["validation"]) + 1e-30))
+to_beat = probe_validation["accuracy"]
 say(f"The probe's validation accuracy is {to_beat:.3f}, and one photo is worth {1 / len(photos.validation):.3f}.")
 if steps and log["validation_accuracy"].max() < to_beat - 1e-9:
     say("No epoch did as well as the probe. Try a third of the learning_rate.")
@@ -384,6 +393,17 @@ score = ClassificationMetrics(label_names, is_scale=False)
 scores = {"fine-tuned": score(predicted, truth), "linear probe": score(probed, truth)}
 plots.table(pd.DataFrame(scores).T)
 plots.confusion(truth, {"fine-tuned": predicted, "linear probe": probed}, label_names)
+
+# %% [markdown]
+# Test photos that copy a training photo were left out of that score. Papers score a benchmark's whole test split,
+# so if yours has such copies, here is that figure too.
+
+# %%
+other_scores = {}
+if len(copies := photos.test_copies):
+    on_copies = logits_of(classifier, copies).argmax(1)
+    other_scores["test_split_as_given"] = score([*predicted, *on_copies], [*truth, *copies.labels])
+    plots.table(pd.DataFrame(other_scores).T)
 
 # %% [markdown]
 # ## The most confident mistakes
@@ -410,6 +430,8 @@ run.finish(
     metrics=scores["fine-tuned"],
     baseline=scores["linear probe"],
     predictions={"test": answers.to_dict("records"), "likely_mislabelled": suspects.to_dict("records")},
+    other_scores=other_scores,
+    baseline_validation=probe_validation,
     skipped_images=photos.skipped,
 )
 
@@ -434,10 +456,11 @@ if run.is_main:  # with several workers, only the first has written the model
 # trainbook run fine_tune_photos -p data my-photos -p output_dir runs/mine
 # ```
 #
-# **New photos.** `predict` labels a folder, after the training or at any time later, in `predictions.csv`:
+# **New photos.** `predict` labels a folder, and `evaluate` scores the model on a folder of class folders:
 #
 # ```
-# trainbook run fine_tune_photos -p output_dir runs/mine -p predict new-photos
+# trainbook predict runs/mine new-photos
+# trainbook evaluate runs/mine more-labelled-photos
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:

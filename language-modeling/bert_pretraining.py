@@ -166,10 +166,11 @@ corpus = once_per_machine(
     read_corpus,
     settings.data,
     settings.validation_data,
+    model=settings.model,  # if that is an earlier run, no line that it trained on is held out
     config=settings.data_config or USUAL_CONFIG.get(str(settings.data)),
     text_column=settings.text_column,
 )
-run.record_data(corpus.source, corpus.rows, corpus.fingerprint)
+run.record_data(corpus.source, corpus.rows, corpus.fingerprint, corpus.history)
 
 # %% [markdown]
 # ## The vocabulary
@@ -389,6 +390,9 @@ def summed_loss(bert: PreTrainedModel, batch: Batch) -> dict[str, torch.Tensor]:
     return sums
 
 
+# These are saved with the run, so that trainbook evaluate masks and pairs new text as you do here.
+run.record_task(pretraining.MaskedWordPredictor, make_example=make_example, collate=collate, predict=predict)
+
 # %% [markdown]
 # ## The phases
 #
@@ -552,6 +556,7 @@ if run.is_main:  # with several workers, only the first has written the model
 #
 # ```
 # trainbook run bert_pretraining -p data corpus.txt.gz -p output_dir runs/mine
+# trainbook evaluate runs/mine other-text.txt
 # trainbook run bert_yelp -p model runs/mine/model -p data reviews.csv
 # ```
 #

@@ -104,7 +104,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel
 
 from trainbook import plots, t0
-from trainbook.batches import Batch, Row
+from trainbook.batches import Batch, Row, Rows
 from trainbook.inference import map_batches
 from trainbook.packing import accept_packed_t5, pack
 from trainbook.pretrained import load_model, load_tokenizer
@@ -153,7 +153,7 @@ mixture = once_per_machine(
     seed=settings.seed,
     max_eval_examples=settings.max_eval_examples,
 )
-run.record_data(settings.data, mixture.rows, mixture.fingerprint)
+run.record_data(settings.data, mixture.rows, mixture.fingerprint, mixture.history)
 plots.table(mixture.examples())
 
 # %% [markdown]
@@ -397,6 +397,7 @@ with torch.no_grad():
         "packed, no masks": bare,
     }
     print("\n".join(f"{way:<21} {summed_loss(untrained, batch):.3f}" for way, batch in ways.items()))
+del untrained
 
 # %% [markdown]
 # ## Scoring by rank, and a baseline
@@ -412,23 +413,24 @@ def choice_scores(t5: PreTrainedModel, batch: Batch) -> list[list[float]]:
     return [[-next(losses).sum().item() for _ in choices] for choices in batch["target_lengths"]]
 
 
-def rank_held_out(t5: PreTrainedModel) -> list[int]:
-    """The place of the best choice, for each held-out prompt."""
+def rank(t5: PreTrainedModel, held_out: Rows) -> list[int]:
+    """The place of the best choice, for each prompt."""
 
     def with_choices(prompts: list[t0.Prompt]) -> Batch:
         return packed([to_example(prompt, prompt.choices) for prompt in prompts])
 
-    found = map_batches(t5, mixture.held_out, with_choices, settings.scoring_batch_size, choice_scores)
+    found = map_batches(t5, held_out, with_choices, settings.scoring_batch_size, choice_scores)
     return [int(np.argmax(scores)) for scores in chain(*found)]
 
+
+run.record_task(t0.PromptFollower, rank=rank)  # so that trainbook evaluate scores as you do here
 
 # %% [markdown]
 # The baseline is the same model before this training.
 
 # %%
 say(f"Scoring the model as it was loaded, on {len(mixture.held_out):,} held-out prompts.")
-picked_before = rank_held_out(torch.nn.Module.to(untrained, run.device))
-del untrained
+picked_before = rank(torch.nn.Module.to(build_model(), run.device), mixture.held_out)
 
 # %% [markdown]
 # ## Training
@@ -484,7 +486,7 @@ if run.seconds_per_step and examples_drawn < plan["size"].sum():
 # rows. If it includes zero, training has made no difference that these rows can show.
 
 # %%
-answers = mixture.held_out.answers(before=picked_before, after=rank_held_out(t5))
+answers = mixture.held_out.answers(before=picked_before, after=rank(t5, mixture.held_out))
 by_template = answers.groupby(["data_set", "template"], sort=False)[["before", "after"]].mean()
 scores = t0.held_out_scores(answers)
 plots.table(scores[["chance", "majority", "before", "after", "gain", "gain_low", "gain_high"]])
@@ -560,7 +562,8 @@ if run.is_main:  # with several workers, only the first has written the model
 # ```
 #
 # ```
-# trainbook run t0_multitask -p data mine.yaml
+# trainbook run t0_multitask -p data mine.yaml -p output_dir runs/mine
+# trainbook predict runs/mine prompts.txt
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:

@@ -174,7 +174,8 @@ config = settings.data_config or ("wikitext-2-v1" if settings.data == WIKITEXT e
 text = once_per_machine(
     word_lm.read_words, settings.data, settings.vocab_size, config, settings.use_cache, settings.text_column
 )
-run.record_data(text.source, text.tokens, text.fingerprint)
+run.record_data(text.source, text.tokens, text.fingerprint, text.history)
+run.record_task(word_lm.WordPredictor)  # for trainbook evaluate
 vocabulary, sentence = text.vocabulary, text.sentence()
 
 # A prompt is checked now, so that a word that the model cannot read does not cost you a training.
@@ -202,7 +203,7 @@ word_plots.word_frequencies(text.counts, vocabulary)
 HELD_OUT = ("validation", "test")
 losses = word_lm.kneser_ney_losses(text.ids["train"], [text.ids[split] for split in HELD_OUT], len(vocabulary))
 ngram_losses = dict(zip(HELD_OUT, losses, strict=True))
-baseline = word_lm.perplexities(ngram_losses)
+baseline = word_lm.perplexities(text.without_copies(ngram_losses))
 say(f"Validation perplexity of a Kneser-Ney 5-gram: {baseline['validation_perplexity']:.1f}")
 
 # %% [markdown]
@@ -303,6 +304,7 @@ class Transformer(nn.Module):
         return self.norm(self.blocks(x)), None
 
 
+torch.manual_seed(0)
 tiny = Transformer(8, 16, layers=2, heads=2, dropout=0, pre_norm=True, bptt=10)
 changed = ten_words.index_fill(1, torch.tensor(5), 0)
 moved = (tiny(changed, None)[0] - tiny(ten_words, None)[0]).norm(dim=2)[0]
@@ -524,8 +526,11 @@ def mixed(loss: np.ndarray, cached: np.ndarray, share: float) -> np.ndarray:
 # %% [markdown]
 # ## The score
 #
-# Every held-out token counts once. The cache's sharpness and its share of the bet are chosen on validation, and
-# only then tried on the test text. It is a separate figure, since it is no part of the saved model.
+# Every held-out token counts once, except in a line that the training text has too: that would only test memory.
+# Papers score a benchmark's splits whole, so that figure is saved as well.
+#
+# The cache's sharpness and its share of the bet are chosen on validation, and only then tried on the test text.
+# It is a separate figure, since it is no part of the saved model.
 
 # %%
 loss, *cached = measure(lm, text.ids["validation"], partial(loss_and_cache, sharpness=SHARPNESS)).T
@@ -533,9 +538,12 @@ choices = [(index, share) for index in range(len(cached)) for share in np.arange
 best, share = min(choices, key=lambda each: mixed(loss, cached[each[0]], each[1]).mean())
 test_loss, test_cached = measure(lm, text.ids["test"], partial(loss_and_cache, sharpness=[SHARPNESS[best]])).T
 
-metrics = word_lm.perplexities({"validation": loss, "test": test_loss})
+model_losses = {"validation": loss, "test": test_loss}
+metrics = word_lm.perplexities(text.without_copies(model_losses))
+other_scores = {"splits_as_given": word_lm.perplexities(model_losses)}
 blends = {"validation": mixed(loss, cached[best], share), "test": mixed(test_loss, test_cached, share)}
-with_cache = word_lm.perplexities(blends) | {"sharpness": SHARPNESS[best], "share": float(share)}
+with_cache = word_lm.perplexities(text.without_copies(blends))
+with_cache |= {"sharpness": SHARPNESS[best], "share": float(share)}
 word_plots.score_table({"5-gram": baseline, kind: metrics, f"{kind} and cache": with_cache})
 
 # %% [markdown]
@@ -553,7 +561,10 @@ word_plots.surprise(words, {kind: loss[sentence], "5-gram": ngram_losses["valida
 # loads without this notebook, and without trainbook.
 
 # %%
-run.finish(lm, vocabulary, metrics, baseline, with_neural_cache=with_cache, unknown_rate=text.unknown_rates)
+run.finish(
+    lm, vocabulary, metrics, baseline,
+    other_scores=other_scores, with_neural_cache=with_cache, unknown_rate=text.unknown_rates,
+)  # fmt: skip
 
 
 def reload(folder: Path) -> Any:
@@ -612,7 +623,8 @@ if run.is_main:  # with several workers, only the first has written the model
 # **Your own text**, as one file or as a folder of `train.txt`, `valid.txt` and `test.txt`:
 #
 # ```
-# trainbook run word_lm -p data novels.txt -p prompt "It was"
+# trainbook run word_lm -p data novels.txt -p prompt "It was" -p output_dir runs/novels
+# trainbook evaluate runs/novels another-novel.txt
 # ```
 #
 # **The classic recipe**, in one process or on eight GPUs:

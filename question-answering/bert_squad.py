@@ -108,11 +108,13 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer, PreTraine
 from trainbook import plots
 from trainbook.batches import Batch, Batches, Row
 from trainbook.inference import map_batches
+from trainbook.mapping import map_rows
 from trainbook.packing import accept_packed, can_pack, pack
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.run import OfficialForm, Run
 from trainbook.squad import (
+    QuestionAnswerer,
     QuestionSettings,
     TokenizerAndCode,
     compare,
@@ -148,12 +150,15 @@ questions = once_per_machine(
     read_questions,
     settings.data,
     seed=settings.seed,
+    model=settings.model,  # if that is an earlier run, no question that it trained on is held out
     config=settings.data_config,
     max_train_examples=settings.max_train_examples,
     max_eval_examples=settings.max_eval_examples,
 )
-run.record_data(settings.data, questions.rows, questions.fingerprint)
-splits = questions.splits
+run.record_data(settings.data, questions.rows, questions.fingerprint, questions.history)
+splits = dict(questions.splits)
+if len(questions.test_copies):  # test questions that are training questions too, and so are scored apart
+    splits["copies"] = questions.test_copies
 has_answer = np.array(splits["train"]["answer_start"][:]) >= 0
 for row in splits["train"].select(np.unique(~has_answer, return_index=True)[1]).to_list():
     note = "" if row["answers"] else "The passage does not say."
@@ -253,11 +258,10 @@ def to_windows(rows: Batch, indices: list[int], for_training: bool) -> Batch:
 
 windows = {
     name: once_per_machine(
-        split.map, to_windows, batched=True, batch_size=100, with_indices=True, remove_columns=split.column_names,
-        fn_kwargs={"for_training": name == "train"},
+        map_rows, f"cutting {name}", split, to_windows, with_indices=True, for_training=name == "train"
     )
     for name, split in splits.items()
-}  # fmt: skip
+}
 left_out = describe_windows(splits, windows, sizes)
 
 # %% [markdown]
@@ -356,19 +360,29 @@ def across_windows(spans: list[dict[str, Any]], passage: str) -> dict[str, Any]:
     return {"text": passage[start:end], "start": start, "end": end, "doubt": doubt}
 
 
-def read_split(reader: PreTrainedModel, name: str) -> pd.DataFrame:
-    """A row for each question. Each batch's logits are boiled down at once, so that they never pile up."""
+# %% [markdown]
+# `read_split` does that for a whole split, and gives a row for each question, with its windows' mean loss. Each
+# batch's logits are boiled down at once, so that they never pile up.
 
+
+# %%
+def read_split(reader: PreTrainedModel, name: str) -> pd.DataFrame:
     def spans_of(reader: PreTrainedModel, batch: Batch) -> list[tuple[int, dict[str, Any]]]:
-        pairs = zip(window_logits(reader, batch).cpu(), batch["rows"], strict=True)
-        return [(row["question"], best_span(logits, row, sizes["answer"])) for logits, row in pairs]
+        logits = window_logits(reader, batch).cpu()
+        losses = torch.nn.functional.cross_entropy(logits, batch["labels"].cpu(), reduction="none").mean(1)
+        return [
+            (row["question"], best_span(logits[n], row, sizes["answer"]) | {"loss": losses[n].item()})
+            for n, row in enumerate(batch["rows"])
+        ]
 
     found = map_batches(
         reader, windows[name], lambda rows: collate(rows) | {"rows": rows}, settings.batch_size, spans_of
     )
-    table = splits[name].to_pandas()
-    by_question = groupby(chain.from_iterable(found), key=lambda pair: pair[0])
-    best = [across_windows([span for _, span in own], table["passage"][index]) for index, own in by_question]
+    table, best = splits[name].to_pandas(), []
+    for index, pairs in groupby(chain.from_iterable(found), key=lambda pair: pair[0]):
+        spans = [span for _, span in pairs]
+        loss = np.mean([span["loss"] for span in spans])
+        best.append(across_windows(spans, table["passage"][index]) | {"loss": loss})
     return table.join(pd.DataFrame(best))
 
 
@@ -416,6 +430,7 @@ class Answerer:
 
 
 tokenizer_and_code = TokenizerAndCode(tokenizer, Answerer)
+run.record_task(QuestionAnswerer)  # trainbook evaluate and trainbook predict will call it too
 
 # %% [markdown]
 # ## Training
@@ -426,7 +441,8 @@ tokenizer_and_code = TokenizerAndCode(tokenizer, Answerer)
 
 # %%
 def validate(reader: PreTrainedModel) -> dict[str, float]:
-    return {"f1": f1_by_threshold(read_split(reader, "validation")).max()}
+    table = read_split(reader, "validation")
+    return {"f1": f1_by_threshold(table).max(), "loss": table["loss"].mean()}
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
@@ -482,6 +498,18 @@ scores = {name: squad_scores(texts, test["answers"], test["passage"]) for name, 
 plots.table(pd.DataFrame(scores).map("{:.1f}".format))
 
 # %% [markdown]
+# Test questions that copy a training question were left out of that score. Papers score a benchmark's whole test
+# split, so if yours has such copies, here is that figure too.
+
+# %%
+other_scores, whole = {}, test
+if "copies" in splits:
+    whole = pd.concat([test, read_split(reader, "copies")], ignore_index=True)
+    whole["prediction"] = whole["text"].where(whole["doubt"] < threshold, "")
+    other_scores["test_split_as_given"] = squad_scores(whole["prediction"], whole["answers"], whole["passage"])
+    plots.table(pd.DataFrame(other_scores).map("{:.1f}".format))
+
+# %% [markdown]
 # ## Answers in their passages
 #
 # The label is underlined, and the model's answer is highlighted. First, two that it was surest of and got right.
@@ -512,8 +540,9 @@ run.finish(
     tokenizer_and_code,
     metrics=scores["the model"],
     baseline=scores["always abstaining"],
-    predictions=OfficialForm(zip(test["id"], test["prediction"], strict=True)),
+    predictions=OfficialForm(zip(whole["id"], whole["prediction"], strict=True)),
     other_baselines={"never_abstaining": scores["never abstaining"]},
+    other_scores=other_scores,
     abstain_threshold=threshold,
     repairs=questions.repairs | left_out,
 )
@@ -548,7 +577,9 @@ if run.is_main:  # with several workers, only the first has written the model
 # answer, or the model will never abstain.
 #
 # ```
-# trainbook run bert_squad -p data questions.jsonl
+# trainbook run bert_squad -p data questions.jsonl -p output_dir runs/mine
+# trainbook evaluate runs/mine more-questions.jsonl
+# trainbook predict runs/mine unanswered.csv
 # ```
 #
 # **Judge a BERT that you pretrained,** by the published recipe:

@@ -64,8 +64,9 @@ def sample_reviews():
 def tiny_encoder(tmp_path_factory, sample_reviews):
     """Makes the folder of a two-layer model of any family."""
 
-    def make(family):
+    def make(family, **changes):
         config = encoder_config(family, vocab_size=1000, width=32, layers=2, heads=2)
+        config.update(changes)
         texts = [row["text"] for row in sample_reviews["train"]]
         return save_encoder(tmp_path_factory.mktemp(family), config, texts)
 
@@ -75,6 +76,12 @@ def tiny_encoder(tmp_path_factory, sample_reviews):
 @pytest.fixture(scope="session")
 def tiny_bert(tiny_encoder):
     return tiny_encoder("bert")
+
+
+@pytest.fixture(scope="session")
+def lively_bert(tiny_encoder):
+    """Its weights are large enough that different texts get clearly different answers."""
+    return tiny_encoder("bert", initializer_range=0.3)
 
 
 @pytest.fixture(scope="session")

@@ -139,7 +139,7 @@ def test_the_report_counts_each_fault_and_names_its_first_line(capsys):
         "no label: 1, such as data/train.csv, line 65",
         "'USUAL', 'usual' are one class, 'usual'",
         "another label than the first: 1, such as data/train.csv, line 63",
-        "flatters the score: 1, such as data/test.csv, line 3",
+        "in an earlier split too: 1, such as data/test.csv, line 3",
         "set class_weights",
         "no test row, and so no score: 1, such as 'rare'",
     ]:

@@ -12,42 +12,10 @@ from safetensors.torch import load_file
 
 from tests.helpers import TRAINING_NOTEBOOKS, contents_of, largest_gap, log_of, outputs_of, results_of, weights_of
 from tests.launches import Launch, free_ports, wait_until
+from tests.tiny import TINY
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
 
-# What makes each notebook tiny. A new notebook fails here until it has an entry.
-TINY = {
-    "bert_yelp": lambda fixture: {
-        "model": fixture("tiny_bert"),
-        "max_train_examples": 30,  # so that an epoch's last batch has 2 rows, fewer than 3 workers
-        "head_learning_rate": 0.1,
-    },
-    "bert_pretraining": lambda fixture: {
-        "architecture": {"hidden_size": 32, "intermediate_size": 64, "hidden_dropout_prob": 0.1},
-        "vocab_size": 300,
-        # The killed run resumes from step 3, which is the boundary between these.
-        "phases": [{"length": 16, "share": 1}, {"length": 64, "share": 3}],
-    },
-    "word_lm": lambda fixture: {
-        "data": fixture("short_text"),
-        "embedding_size": 16,
-        "hidden_size": 24,
-        "layers": 2,
-        "bptt": 16,  # so that the first epoch ends within the run
-        "sampled_words": 20,
-        "extra_dropout": True,
-    },
-    "bert_squad": lambda fixture: {"model": fixture("tiny_bert"), "max_train_examples": 10, "max_length": 96},
-    "t0_multitask": lambda fixture: {"model": fixture("tiny_t5")("t5-v1.1"), "cap": 10},  # a short epoch
-    "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
-    "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
-}
-TINY["fine_tune_photos:ResNet"] = lambda fixture: {
-    "data": fixture("few_pictures"),
-    "model": fixture("tiny_resnet"),
-    "trained_share": 1,
-}
-TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
 # In fp32, rounding tips the odd one of a CNN's million activations over a ReLU or a max-pool, and that changes a
 # gradient by far more than rounding.
 IN_FLOAT64 = {"cnn_fashion_mnist"}
@@ -77,7 +45,8 @@ def start(name, request):
     def launch(parameters, **options):
         if name in IN_FLOAT64 and parameters.get("training_args", {}).items() >= FP32_SGD.items():
             options["PYTHONSTARTUP"] = str(Path(__file__).with_name("double_precision.py"))
-        return Launch(name.split(":")[0], SHORT | tiny | parameters, **options)
+        kept = {"training_args": parameters.get("training_args", {}) | {"save_total_limit": 2}}
+        return Launch(name.split(":")[0], SHORT | tiny | parameters | kept, **options)
 
     return launch
 

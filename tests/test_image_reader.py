@@ -106,9 +106,11 @@ def test_what_weakens_the_test_score_is_pointed_out(capsys):
     write_classes("photos/train", [*PETS, "newt"], 10)
     write_classes("photos/test", PETS, 3, seed=1)
     shutil.copytree("photos/train/cat", "photos/test/cat/again")
-    assert counts(read(max_eval_examples=15))["unused"] == 1
+    images = read(max_eval_examples=15)
+    assert counts(images)["unused"] == 1 and images.rows["overlap"] == len(images.test_copies) == 9
+    assert not set(images.test.digests) & set(images.train.digests)
     said = capsys.readouterr().out
-    assert "also in train" in said and "photos/test/cat/again/" in said and "no score: 1, such as 'newt'" in said
+    assert "left out of test" in said and "no score: 1, such as 'newt'" in said
 
 
 def test_splits_under_unusual_names_are_pointed_out(capsys):

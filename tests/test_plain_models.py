@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.functional import gelu as smooth
 
 from trainbook.errors import TrainbookError
-from trainbook.plain_models import save_plain_model, standalone_source
+from trainbook.saving.models import save_plain_model
+from trainbook.saving.source import standalone_source
 
 pytestmark = pytest.mark.offline
 SCALES = (2, 3)

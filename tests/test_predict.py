@@ -68,7 +68,7 @@ def test_lines_files_and_lists_of_texts_give_the_same_answers(run):
     answers = set()
     for source in ("lines.txt", "list.json", "bare.csv", "headed.txt", "files"):
         assert predict(source) == 0
-        answers.add(tuple((row["label"], row["confidence"]) for row in written_rows()))
+        answers.add(tuple((row["label"], row["confidence"]) for row in written_rows() if row["label"]))
     assert [len(each) for each in answers] == [len(TEXTS)]
     assert written_rows()[0]["file"] == "0.txt"
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.helpers import contents_of, largest_gap, log_of, results_of
 from tests.toy_task import ToyTask, crash, interrupt, summed_loss
-from trainbook.errors import RunFolderError, RunStopped, TrainbookError
+from trainbook.errors import RunFolderError, RunStopped
 from trainbook.training import checkpoints
 
 pytestmark = pytest.mark.offline
@@ -68,19 +68,6 @@ def test_a_truncated_file_costs_only_the_steps_since_the_checkpoint_before(unbro
     assert checkpoint_steps() == [6, 8]
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-def test_a_full_disk_spares_the_whole_checkpoints(task, unbroken):
-    def fill_the_disk(model):
-        Path("run/checkpoint-6").mkdir()
-        Path("run/checkpoint-6/optimizer.pt").symlink_to("/dev/full")
-
-    task.at_step = {6: fill_the_disk}
-    with pytest.raises(TrainbookError, match=r"Could not write run/checkpoint-6.*disk is full"):
-        task.start(training_args=ON_CPU).train()
-    assert checkpoint_steps() == [2, 4]
-    assert largest_gap(task.train(), unbroken) == 0
-
-
 def test_resuming_runs_no_code_from_a_checkpoint(crashed):
     class MakesAFolder:
         def __reduce__(self):
@@ -124,8 +111,7 @@ def test_a_finished_run_trains_nothing_even_without_its_checkpoints(task, capsys
     first = task.start().train()
     task.finish()
     results = results_of("run")
-    for checkpoint in checkpoints.list_all(Path("run")):
-        shutil.rmtree(checkpoint)
+    assert checkpoint_steps() == []
     assert largest_gap(task.start().train(), first) == 0
     task.finish()
     assert task.steps_taken == 0

@@ -168,8 +168,8 @@ def test_padding_and_checkpointing_train_the_same_model_as_packing(tiny_t5):
 @offline
 def test_an_own_task_is_learnt_and_its_cuts_are_counted(tiny_t5):
     random = np.random.default_rng(0)
-    for name in ("seen", "unseen"):
-        lines = [f"{'very ' * random.integers(5)}{word},{word}\n" for word in ["good", "bad"] * 30]
+    for name, lengths in {"seen": [0, 2, 4, 6], "unseen": [1, 3, 5]}.items():
+        lines = [f"{'very ' * random.choice(lengths)}{word},{word}\n" for word in ["good", "bad"] * 30]
         Path(f"{name}.csv").write_text("text,word\n" + "".join(lines) + "the " * 99 + "good,good\n")
     Path("mine.yaml").write_text("""
         train:
@@ -185,6 +185,7 @@ def test_an_own_task_is_learnt_and_its_cuts_are_counted(tiny_t5):
     assert results["truncation"] == {"examples_counted": 12 * 55, "inputs_cut": 12, "targets_cut": 0}
     assert results["metrics"]["held_out_accuracy"] > 0.95 and results["baseline"]["held_out_accuracy"] < 0.7
     assert results["held_out"]["unseen"]["gain_low"] > 0.1
+    assert results["is_held_out"] and results["data"]["rows"]["overlap"] == 1  # the long row
 
 
 @offline

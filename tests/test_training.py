@@ -83,6 +83,21 @@ def test_the_best_weights_on_validation_are_returned_even_after_a_resume(task, c
     assert validated == {3: 0.2, 6: 0.9, 9: 0.5, 10: 0.4}
 
 
+@pytest.mark.parametrize("lower_is_better", [False, True])
+@pytest.mark.parametrize("ruined", [math.nan, math.inf, -math.inf])
+def test_only_a_finite_validation_score_counts(task, ruined, lower_is_better):
+    scores, seen = [ruined, 0.5, ruined], []
+
+    def validate(model):
+        seen.append(copy.deepcopy(model.state_dict()))
+        return {"score": scores[len(seen) - 1]}
+
+    assert largest_gap(task.start().train(validate=validate, lower_is_better=lower_is_better), seen[1]) == 0
+    for _ in range(2):  # the second time from its last checkpoint
+        with pytest.raises(TrainbookError, match="training diverged"):
+            task.start("ruined").train(validate=lambda model: {"score": ruined}, lower_is_better=lower_is_better)
+
+
 def test_a_nan_loss_stops_the_run_at_its_step_and_spares_the_checkpoints(task):
     task.at_step = {6: lambda model: model.classifier.bias.data.fill_(math.nan)}
     with pytest.raises(TrainbookError, match="loss is NaN or infinite at step 6"):

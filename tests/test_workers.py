@@ -15,9 +15,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.offline]
 
 
 def test_each_of_three_workers_ends_with_the_weights_and_predictions_of_one(tiny_bert):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    torchrun = [sys.executable, "-m", "trainbook.launchers.loopback"]
     path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    environment |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": "0"}
     succeed(*torchrun, "--nproc-per-node=3", "-m", "tests.toy_worker", tiny_bert, env=environment)
     assert [path.name for path in Path().glob("prepared-by-*")] == ["prepared-by-0"]
 

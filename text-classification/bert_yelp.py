@@ -46,7 +46,7 @@ data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 text_column = None  # None finds it; a list of two makes a task on pairs of texts
 label_column = None  # None finds it
 predict = None  # a file or folder of texts without labels, to label in predictions.csv
-model = None  # a Hub id or a folder
+model = None  # a Hub id, a folder, or a finished run to train on from
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
@@ -114,7 +114,7 @@ from trainbook.inference import predict_logits
 from trainbook.mapping import map_rows
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, can_pack, pack
-from trainbook.predicting.texts import check_texts, predict_texts
+from trainbook.predicting.texts import TextClassifier, check_texts, predict_texts
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.readers import read_labelled_texts
@@ -155,6 +155,9 @@ tokenizer = load_tokenizer(settings.model)
 # is too good. Splits that your data lacks are cut from `train`. (`once_per_machine` just calls its
 # function; when several workers run this notebook, it spares them from each repeating the work.)
 #
+# A held-out row whose text is in `train` too would only test the model's memory, so the reader sets such *copies*
+# apart. If `model` is an earlier run, the same goes for every row that it has trained on.
+#
 # The `sample` reviews and their stars are **model-written**, about no real business. They are shorter and
 # plainer than real reviews, so their score shows that the notebook works, and no more.
 
@@ -163,21 +166,27 @@ reviews = once_per_machine(
     read_labelled_texts,
     settings.data,
     seed=settings.seed,
+    model=settings.model,
     config=settings.data_config,
     text_column=settings.text_column,
     label_column=settings.label_column,
     max_train_examples=settings.max_train_examples,
     max_eval_examples=settings.max_eval_examples,
 )
-run.record_data(settings.data, reviews.rows, reviews.fingerprint)
+run.record_data(settings.data, reviews.rows, reviews.fingerprint, reviews.history)
 splits, label_names = dict(reviews.splits), reviews.label_names
+if len(reviews.test_copies):
+    splits["copies"] = reviews.test_copies
 text_fields = [name for name in splits["train"].column_names if name != "label"]  # text, and text_pair if any
 if settings.predict and run.is_main:
     check_texts(settings.predict, reviews.text_columns)
 
+# %% [markdown]
+# Yelp spells a line break as a backslash and an n, which would stick to the next word.
 
+
+# %%
 def restore_line_breaks(rows: Batch) -> Batch:
-    """Yelp spells one as a backslash and an n, which would stick to the next word."""
     return {"text": [text.replace("\\n", "\n") for text in rows["text"]], "label": rows["label"]}
 
 
@@ -324,9 +333,23 @@ batches = Batches(tokens["train"], collate, settings.batch_size, settings.seed, 
 print({name: tuple(value.shape) if torch.is_tensor(value) else value for name, value in batches[0].items()})
 
 # %% [markdown]
+# Later, `trainbook evaluate` and `trainbook predict` must prepare new texts just as the test rows are prepared
+# here. `record_task` saves this function with the run, and those that it calls, so they follow your edits.
+
+
+# %%
+def to_inputs(rows: Batch) -> Batch:
+    columns = tokenize(rows, cut_to=None, keep_ending=False)
+    return collate(pd.DataFrame(columns).to_dict("records"))
+
+
+run.record_task(TextClassifier, to_inputs=to_inputs)
+
+# %% [markdown]
 # ## The model
 #
-# The model is the pretrained encoder plus a *head*: a new, random layer with one output for each class.
+# The model is the pretrained encoder plus a *head*: a new, random layer with one output for each class. If
+# `model` is a classifier already, a class that it knows by name keeps its part of the head.
 #
 # Two parts of BERT do care where a text ends. Positions must restart at each text, and attention, the only
 # place where tokens meet, must not cross from one text into the next. `accept_packed` sees to both, and
@@ -346,12 +369,14 @@ def build_model() -> PreTrainedModel:
 # they give when padded.
 
 # %%
+torch.manual_seed(settings.seed)  # for the new head
 untrained, pair = build_model(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
 if packed:
     with torch.no_grad():
         when_packed = untrained(**pack(pair["input_ids"])).logits
         when_padded = untrained(**tokenizer.pad(pair, return_tensors="pt")).logits
     print(f"Largest difference between packed and padded logits: {(when_packed - when_padded).abs().max():.0e}")
+del untrained
 
 # %% [markdown]
 # ## The loss
@@ -377,11 +402,11 @@ def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits.float(), batch["labels"], weights, reduction="sum")
 
 
+torch.manual_seed(settings.seed)
 with torch.no_grad():
     few = batches.load(0, batches.indices(0)[:8])
-    first_loss = summed_loss(untrained, few).item() / len(few["labels"])
+    first_loss = summed_loss(build_model(), few).item() / len(few["labels"])
 print(f"Untrained, the loss is {first_loss:.2f}. An even guess would have {math.log(len(label_names)):.2f}.")
-del untrained
 
 # %% [markdown]
 # ## The schedule
@@ -459,6 +484,17 @@ if scores["fine-tuned"]["accuracy"] <= scores["majority class"]["accuracy_high"]
     say("That is no clear gain on the majority class. Try more rows or steps, or half the learning_rate.")
 
 # %% [markdown]
+# Papers score a benchmark's whole test split, even where it has copies of training rows. If yours has any, here is
+# that figure too, to set beside theirs.
+
+# %%
+other_scores = {}
+if "copies" in splits:
+    on_copies = predict_logits(classifier, tokens["copies"], collate, settings.batch_size).argmax(1)
+    other_scores["test_split_as_given"] = score([*predicted, *on_copies], [*truth, *labels["copies"]])
+    plots.table(pd.DataFrame(other_scores).T)
+
+# %% [markdown]
 # Where do the errors fall? Next to the diagonal, the model has the mood right and the strength wrong. Far
 # from it, it has misread the review.
 
@@ -486,6 +522,7 @@ plots.table(answers[truth != predicted].nlargest(5, "confidence"))
 # ## Save it, reload it, use it
 #
 # The saved model is an ordinary `transformers` model with a model card. Whoever loads it needs no trainbook.
+# `finish` loads it again, and checks that it gives the trained model's outputs, before it writes any result.
 
 # %%
 run.finish(
@@ -495,7 +532,9 @@ run.finish(
     baseline=scores["TF-IDF"],
     other_baselines={"majority_class": scores["majority class"]},
     predictions={"test": answers.to_dict("records")},
+    other_scores=other_scores,
     text_columns=reviews.text_columns,
+    label_column=reviews.label_column,
     data_report=reviews.report | {"truncated": int(np.sum(uncut_lengths > limit))},
 )
 
@@ -523,10 +562,11 @@ if run.is_main:  # with several workers, only the first has written the model
 # trainbook run bert_yelp -p data tickets.xlsx -p output_dir runs/tickets
 # ```
 #
-# **New texts.** `predict` labels a file, after the training or at any time later, in `predictions.csv`:
+# **New texts.** `predict` labels a file, and `evaluate` scores the model on one that has labels:
 #
 # ```
-# trainbook run bert_yelp -p output_dir runs/tickets -p predict inbox.csv
+# trainbook predict runs/tickets inbox.csv --out labelled.csv
+# trainbook evaluate runs/tickets last-month.csv
 # ```
 #
 # **More GPUs.** `batch_size` is global, so more workers change the time and not the recipe:

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from trainbook.errors import TrainbookError
 from trainbook.files import checksum, matches_listing, write_json
+from trainbook.full_disk import writing
 from trainbook.progress import say
 
 _CONTENTS = "contents.json"
@@ -29,7 +30,8 @@ def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], re
         if reuse and matches_listing(folder / _CONTENTS):
             return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        cache = f"the cache in {folder.parent}, which HF_DATASETS_CACHE can move"
+        with writing(cache), FileLock(folder.with_suffix(".lock")):
             if not reuse:
                 shutil.rmtree(folder, ignore_errors=True)
             if not matches_listing(folder / _CONTENTS):

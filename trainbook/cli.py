@@ -1,7 +1,6 @@
 """The `trainbook` command. It starts without torch, which the notebook's kernel imports."""
 
 import argparse
-import pkgutil
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,15 +14,9 @@ from trainbook.errors import TrainbookError
 from trainbook.files import read_json
 from trainbook.launchers import local
 from trainbook.launchers.ending import conclude
-from trainbook.parameter_flags import add_notebook_arguments, given_parameters
+from trainbook.parameter_flags import add_notebook_arguments, given_parameters, parse_value
 from trainbook.parameters import refuse_unknown
 from trainbook.run_folder import RunFolder, check_output_dir
-
-# By name, since they bring in torch.
-_PREDICTS = {
-    "bert_yelp": "trainbook.predicting.texts:predict_texts",
-    "fine_tune_photos": "trainbook.predicting.images:predict_images",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,6 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             from trainbook.comparing import compare  # only here, since the plots bring in torch
 
             compare(arguments.runs, arguments.plot)
+        elif arguments.command in ("evaluate", "predict"):
+            from trainbook.predicting import commands  # which brings in torch
+
+            reading = {key: parse_value(key, text) for key, text in arguments.parameter}
+            getattr(commands, arguments.command)(arguments.run, arguments.data, arguments.out, reading)
         elif arguments.command == "submit":
             submit_command.submit(arguments)
         elif arguments.command == "publish":
@@ -69,6 +67,19 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--workers", type=int, metavar="N", help="processes on this machine, one per GPU (default: 1)"
     )
+
+    for name, purpose, output in [
+        ("evaluate", "score a finished run's model on labelled data", "a JSON file for the scores"),
+        ("predict", "label new data with a finished run's model", "a CSV file (default: RUN/predictions.csv)"),
+    ]:
+        use = commands.add_parser(name, help=purpose)
+        use.add_argument("run", metavar="RUN", help="a finished run's folder")
+        use.add_argument("data", metavar="DATA", help="a file or a folder")
+        use.add_argument("--out", metavar="FILE", type=Path, help=output)
+        use.add_argument(
+            "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"),
+            help="text_column, label_column or data_config, where DATA leaves them in doubt",
+        )  # fmt: skip
 
     copy = commands.add_parser("copy", help="make an editable copy of a notebook")
     copy.add_argument("name", metavar="NAME")
@@ -126,18 +137,21 @@ def _run(arguments: argparse.Namespace, argv: list[str]) -> int:
 
 
 def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any) -> bool:
-    """A saved `transformers` classifier needs neither its notebook nor its data. False for any other run."""
+    """A finished run needs neither its notebook nor its data. False where only a user's notebook can tell how."""
     folder = RunFolder(str(output_dir))
-    if predict is None or notebook not in _PREDICTS:
+    held = read_json(folder.results).get("notebook") if folder.finished_settings() else None
+    if predict is None or (notebook not in gallery.notebooks() and not (held and folder.task.exists())):
         return False
-    if not folder.finished_settings():
+    if held is None:
         raise TrainbookError(
             f"output_dir {folder.path} holds no finished run to predict with. Check the path. To train first, "
             "also give data or preset."
         )
-    if (held := read_json(folder.results).get("notebook")) != notebook:
+    if held != notebook and notebook in gallery.notebooks():
         raise TrainbookError(
             f"{folder.path} holds a run of {held}. Run that notebook, or choose another output_dir."
         )
-    pkgutil.resolve_name(_PREDICTS[notebook])(folder.path, str(predict))
+    from trainbook.predicting import commands  # which brings in torch
+
+    commands.predict(folder.path, str(predict))
     return True

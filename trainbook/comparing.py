@@ -16,7 +16,12 @@ from trainbook.progress import format_duration
 from trainbook.run_folder import RunFolder
 
 _LOWER_IS_BETTER = re.compile("loss|perplexity|error")
-_PLACES = {"output_dir", "publish", "predict"}  # these differ between any two runs, and change no result
+_PLACES = {
+    "output_dir",
+    "publish",
+    "publish_outputs",
+    "predict",
+}  # these differ between any two runs, and change no result
 
 
 @dataclass(frozen=True)

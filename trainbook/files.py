@@ -1,28 +1,37 @@
 """Writes that a kill or a full disk cannot leave half done, and checksums to tell if anything else did."""
 
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import xxhash
 
+from trainbook.full_disk import writing
+
 # Of run.json, results.json, predictions.json, published.json, a checkpoint's manifest and a job's arguments.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextmanager
-def writing_whole(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+def writing_whole(path: Path, encoding: str | None = "utf-8", keep_earlier: bool = False) -> Iterator[IO[Any]]:
+    """With no `encoding` the file takes bytes. `keep_earlier` gives a file that is there a numbered name."""
     draft = path.with_name(f".{path.name}.partial")
     try:
-        with draft.open("w", encoding=encoding, newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with writing(path):
+            with draft.open("w", encoding=encoding, newline="") if encoding else draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_earlier and path.exists():
+                names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+                earlier = path.rename(next(name for name in names if not name.exists()))
+                print(f"The earlier {path.name} is now {earlier}")
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -32,9 +41,21 @@ def write_whole(path: Path, text: str) -> None:
         file.write(text)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def append_whole(path: Path, text: str) -> None:
+    size = path.stat().st_size if path.exists() else 0
+    with writing(path):
+        try:
+            with path.open("a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError:
+            os.truncate(path, size)
+            raise
+
+
+def write_json(path: Path, content: dict[str, Any], keep_earlier: bool = False) -> None:
     versioned = {"format_version": FORMAT_VERSION, **content}
-    write_whole(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
+    with writing_whole(path, keep_earlier=keep_earlier) as file:
+        file.write(json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

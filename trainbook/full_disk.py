@@ -14,15 +14,17 @@ _NO_ROOM = re.compile(
 
 
 def lack_of_room(error: object) -> str | None:
-    found = _NO_ROOM.search(str(error))
-    return found[0] if found else None
+    if found := _NO_ROOM.search(str(error)):
+        return found[0]
+    earlier = getattr(error, "__context__", None)  # a library may fail again as it cleans up
+    return lack_of_room(earlier) if earlier else None
 
 
 @contextmanager
 def writing(what: object) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        if cause := lack_of_room(error):
+    except Exception as error:
+        if not isinstance(error, TrainbookError) and (cause := lack_of_room(error)):
             raise TrainbookError(f"Cannot write {what}: {cause}. {MAKE_ROOM}") from None
         raise

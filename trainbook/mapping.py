@@ -7,25 +7,34 @@ from datasets import Dataset
 from datasets.fingerprint import Hasher
 
 from trainbook.batches import Batch
+from trainbook.full_disk import writing
 from trainbook.progress import Progress
 
 _BATCH_ROWS = 256
 
 
-def map_rows(activity: str, rows: Dataset, function: Callable[..., Batch], **arguments: Any) -> Dataset:
-    """The columns that `function(batch, **arguments)` returns. They are cached by the rows and the code."""
+def map_rows(
+    activity: str, rows: Dataset, function: Callable[..., Batch], with_indices: bool = False, **arguments: Any
+) -> Dataset:
+    """The columns that `function(batch, **arguments)` returns. They are cached by the rows and the code.
+
+    `with_indices` gives it the rows' numbers too, after the batch.
+    """
     progress = Progress(activity, len(rows), keep=False)
 
     def watched(batch: Batch, indices: list[int]) -> Batch:
-        result = function(batch, **arguments)
+        result = function(batch, indices, **arguments) if with_indices else function(batch, **arguments)
         progress.update(indices[-1] + 1)
         return result
 
-    return rows.map(
-        watched,
-        with_indices=True,
-        batched=True,
-        batch_size=_BATCH_ROWS,
-        remove_columns=rows.column_names,
-        new_fingerprint=Hasher.hash([rows._fingerprint, function, arguments]),  # or the bar's clock would count
-    )
+    with writing("the cache of prepared rows, which HF_DATASETS_CACHE can move"):
+        return rows.map(
+            watched,
+            with_indices=True,
+            batched=True,
+            batch_size=_BATCH_ROWS,
+            remove_columns=rows.column_names,
+            new_fingerprint=Hasher.hash(
+                [rows._fingerprint, function, arguments]
+            ),  # or the bar's clock would count
+        )

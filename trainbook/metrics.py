@@ -30,10 +30,11 @@ class _Accuracy(_ClassMetric):
 
 
 class _MacroF1(_ClassMetric):
-    """F1 averaged over the classes, so that a rare class counts as much as a common one."""
+    """F1 averaged over the classes that the rows have, so that a rare class counts as much as a common one."""
 
     def _compute(self, predictions: list[int], references: list[int]) -> dict[str, float]:
-        return {"macro_f1": f1_score(references, predictions, average="macro", zero_division=0)}
+        present = np.unique(references)
+        return {"macro_f1": f1_score(references, predictions, labels=present, average="macro", zero_division=0)}
 
 
 class _WithinOne(_ClassMetric):

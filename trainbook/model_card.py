@@ -25,6 +25,7 @@ def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:
         f"| {_plain(name)} | {_score(value)} | {_score(results['baseline'].get(name))} |"
         for name, value in results["metrics"].items()
     ]
+    scored_on = "on held-out rows" if results.get("is_held_out", True) else "on rows that it may have trained on"
     lines = [
         "---",
         f"library_name: {'transformers' if is_transformers else 'pytorch'}",
@@ -37,7 +38,7 @@ def model_card(results: Mapping[str, Any], is_transformers: bool) -> str:
         f"{results['steps']:,} steps of {' then '.join(sizes)} examples, in {results['precision']}, "
         f"with seed {settings['seed']}. Rows: {rows}.",
         "",
-        "| on held-out rows | this model | baseline |",
+        f"| {scored_on} | this model | baseline |",
         "|---|---|---|",
         *scores,
         "",

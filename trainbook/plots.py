@@ -109,6 +109,7 @@ def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
     if log.empty:
         return
     scores = [column for column in log if column.startswith("validation_") and log[column].count() > 1]
+    scores = scores[:1] + [column for column in scores[1:] if column != "validation_loss"]  # which picks nothing
     with figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
         loss, rate, *others = panels
         loss.plot(log["step"], log["loss"], color=GREY, linewidth=1, label="as logged")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -11,6 +11,8 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.full_disk import writing
+from trainbook.progress import without_load_report
 from trainbook.run_folder import RunFolder
 
 
@@ -57,7 +59,10 @@ def load_image_processor(model: str) -> Any:
 
 
 def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrainedModel:
-    """The weights in fp32, under `config`. A head that is absent or of another size starts at random."""
+    """The weights in fp32, under `config`.
+
+    A class in `config.id2label` that the model knows by name keeps its row of the head. Others start at random.
+    """
     return _load(auto_class, model, config)[0]
 
 
@@ -84,7 +89,49 @@ def _load(auto_class: Any, model: str, config: PreTrainedConfig) -> tuple[PreTra
             f"model {model} lacks {len(lost)} of the weights that its config describes, such as {lost[0]}. "
             "Save it again with save_pretrained, or choose another model."
         )
+    if not report["missing_keys"] & _head_weights(loaded).keys():
+        _keep_classes_by_name(loaded, auto_class, model)
     return loaded, sorted(new)
+
+
+def _head_weights(model: PreTrainedModel) -> dict[str, torch.Tensor]:
+    """Those of a classifier's last layers, which have a row for each class."""
+    if not type(model).__name__.endswith(("Classification", "ClassificationWithTeacher")):
+        return {}
+    layers = {name: part for name, part in model.named_modules() if isinstance(part, torch.nn.Linear)}
+    outside = [name for name in layers if not name.startswith(f"{model.base_model_prefix}.")]
+    last = [name for name in outside if name in (outside[-1], "cls_classifier")]  # a distilled DeiT has two
+    return {f"{name}.{kind}": weight for name in last for kind, weight in layers[name].named_parameters()}
+
+
+@torch.no_grad()
+def _keep_classes_by_name(loaded: PreTrainedModel, auto_class: Any, model: str) -> None:
+    """transformers keeps a head of the right size as it lies, whatever its rows meant, and drops any other."""
+    if not (head := _head_weights(loaded)):
+        return
+    before, now = _class_names(load_config(model)), _class_names(loaded.config)
+    plain = {_plain_name(name): row for row, name in enumerate(before)}
+    rows = [before.index(name) if name in before else plain.get(_plain_name(name)) for name in now]
+    is_all_new = len(before) != len(now) and all(row is None for row in rows)
+    if is_all_new or rows == list(range(len(before))):
+        return
+    with _explained(model) as source:
+        trained = _head_weights(auto_class.from_pretrained(source, use_kernels=False))
+    for name, weight in head.items():
+        weight.normal_(0, 0.02 if weight.ndim > 1 else 0)
+        for new_row, old_row in enumerate(rows):
+            if old_row is not None:
+                weight[new_row] = trained[name][old_row]
+    cast(Any, loaded).has_rearranged_head = True
+
+
+def _class_names(config: PreTrainedConfig) -> list[str]:
+    return [str(name) for _, name in sorted((config.id2label or {}).items())]
+
+
+def _plain_name(name: str) -> str:
+    """LABEL_3 is what transformers calls a class that was only ever the number 3."""
+    return " ".join(name.removeprefix("LABEL_").casefold().split())
 
 
 def _is_dropout_rate(name: str, value: Any) -> bool:
@@ -100,10 +147,14 @@ def _explained(model: str) -> Iterator[str]:
         folder = RunFolder(folder).model
         if not folder.is_dir():
             raise TrainbookError(f"model {model} is a run that has not finished. Resume it first.")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # a new head is expected, and load_model checks the rest
+    if (folder / "layers.pickle").exists():
+        raise TrainbookError(
+            f"model {model} has layers of its notebook's own, so it cannot stand in for a stock model. "
+            "Set model to the one that it started from, and train on all the rows."
+        )
     try:
-        yield str(folder) if folder.is_dir() else model
+        with writing(f"model {model} to the Hugging Face cache"), without_load_report():
+            yield str(folder) if folder.is_dir() else model
     except ImportError as error:
         raise TrainbookError(
             f"Cannot load model {model}: {first_line(error).split('. ')[0]}. Install it."
@@ -115,5 +166,3 @@ def _explained(model: str) -> Iterator[str]:
             else "Check the id and the connection to the Hub, set HF_TOKEN if it is private, or give a folder."
         )
         raise TrainbookError(f"Cannot load model {model}: {first_line(error)}. {fix}") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)

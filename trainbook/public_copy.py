@@ -10,7 +10,7 @@ from typing import Any
 from trainbook.credentials import scrubbed
 from trainbook.files import read_json
 from trainbook.redaction import Redactor
-from trainbook.run_folder import RunFolder
+from trainbook.run_folder import HISTORY, RunFolder
 
 Content = Path | bytes  # a file as it is, or what stands in for it
 # For a run whose run.json does not list its model's files.
@@ -60,7 +60,7 @@ def _model_files(folder: RunFolder) -> list[str]:
     def is_own(name: str) -> bool:
         return bool(_USUAL_MODEL_FILES.fullmatch(name)) if listed is None else name in listed
 
-    return [name for name in _in_model(folder) if is_own(name[len("model/") :]) or name == "model/trained_on.npz"]
+    return [name for name in _in_model(folder) if is_own(name[len("model/") :]) or name == f"model/{HISTORY}"]
 
 
 def _edited_json(path: Path, edit: Callable[[Any], Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.files import FORMAT_VERSION, read_json, write_json
 
 ANOTHER_FOLDER = "Choose another output_dir, or leave it out for a new folder under runs/."
+HISTORY = "trained_on.npz"
 # What a file manager, a fresh volume or a kill during `claim` leaves in an otherwise empty folder.
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found", ".lock", ".run.json.partial"}
 # A kernel has one run at a time: running the cells again lets go of the folder before.
@@ -29,6 +31,10 @@ class RunFolder:
         self.predictions_csv = self.path / "predictions.csv"
         self.log = self.path / "log.jsonl"
         self.model = self.path / "model"
+        self.draft_model = self.path / ".model.partial"
+        self.history = self.model / HISTORY
+        self.task = self.path / "task.py"
+        self.code = self.path / "notebook_code.py"
         self.report = self.path / "report.ipynb"
 
     @classmethod
@@ -59,6 +65,21 @@ class RunFolder:
     def sealed_checkpoints(self) -> set[Path]:
         """Those that have a manifest. Their checksums are not read."""
         return {manifest.parent for manifest in self.path.glob("checkpoint-*/manifest.json")}
+
+    def remove_checkpoints(self) -> None:
+        for checkpoint in self.sealed_checkpoints():
+            (checkpoint / "manifest.json").unlink()  # first, so that a kill here leaves nothing trusted
+            shutil.rmtree(checkpoint, ignore_errors=True)
+
+    @property
+    def way_out(self) -> str:
+        """What to do when this folder's run is not the one that the notebook describes."""
+        if self.is_finished or self.recorded()["format_version"] == FORMAT_VERSION:
+            return ANOTHER_FOLDER
+        return (
+            "An earlier release began it. To finish it, give `trainbook run` the path of that release's notebook, "
+            f"as CHANGELOG.md shows. {ANOTHER_FOLDER}"
+        )
 
     def claim(self) -> None:
         """Take the folder for this process, until `release` or the process ends."""

@@ -1,7 +1,9 @@
 """Images with one class each: decode them, name the classes, split, and account for every file."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from trainbook.errors import TrainbookError
+from trainbook.history import Hashes, History, as_hashes, history_of
 from trainbook.images.decoding import decode
 from trainbook.images.sources import Source, open_source
 from trainbook.images.store import PixelStore, ToPixels, store_pixels
@@ -18,7 +21,7 @@ from trainbook.limits import MOST_CLASSES
 from trainbook.progress import say
 from trainbook.readers.class_folders import LAYOUT
 from trainbook.readers.split_names import SPLITS
-from trainbook.readers.splits import complete_splits, subset
+from trainbook.readers.splits import complete_splits, find_copies, subset
 
 # More than for texts, since a few hundred photos is a usual size.
 HELD_OUT_SHARE = 0.15
@@ -58,7 +61,8 @@ class ImageSplit:
 class LabelledImages:
     """`rows` counts each split, the `unused` images past a limit, the `unlabelled` ones and the `skipped` ones.
 
-    `skipped` has the reason for each of those, by name.
+    `skipped` has the reason for each of those, by name. Any `overlap` is held-out images that the model trains on
+    too, which are in no split. Those of the data's own test split are `test_copies`.
     """
 
     train: ImageSplit
@@ -68,6 +72,8 @@ class LabelledImages:
     rows: dict[str, int]
     skipped: dict[str, str]
     fingerprint: str
+    test_copies: ImageSplit
+    history: History
 
 
 def read_labelled_images(
@@ -75,6 +81,7 @@ def read_labelled_images(
     to_pixels: ToPixels,
     *,
     seed: int,
+    model: str | None = None,
     config: str | None = None,
     label_column: str | None = None,
     max_eval_examples: int | str = "all",
@@ -83,6 +90,7 @@ def read_labelled_images(
     """Read a Hub id or a folder of class folders. Splits that it lacks are cut from `train`.
 
     `to_pixels` brings an RGB image to the model's size. A large one reaches it already reduced.
+    If `model` comes from a run, no image that it has trained on is held out.
     """
     source = open_source(data, label_column, config)
     listed = source.catalogue.dropna(subset="label")
@@ -98,22 +106,50 @@ def read_labelled_images(
         raise TrainbookError(
             f"The class {lost[0]!r} of {data} has no readable training image. Replace its files, or remove it."
         )
+    earlier, hashes = image_history(model), hashes_of(table["image"])
+    table = table.assign(hash=hashes, was_in=earlier.split_of(hashes))
     given = {name: table[table["split"] == name] for name in SPLITS}
     splits = complete_splits(data, given, "image", HELD_OUT_SHARE, max_eval_examples, seed)
     if isinstance(max_eval_examples, int):
         splits |= {name: subset(splits[name], max_eval_examples, seed) for name in SPLITS[1:]}
     label_names = [name for name in source.classes if name in trained]
+    content = [label_names, *(splits[name][["label", "image"]].to_numpy().tolist() for name in SPLITS)]
+    is_copy, history = find_copies(data, splits, "hash", earlier)
+    copies, unused = splits["test"][is_copy["test"]], len(table) - sum(map(len, splits.values()))
+    splits = {name: splits[name][~is_copy[name]] for name in SPLITS}
     counts = {name: len(splits[name]) for name in SPLITS}
-    counts |= {"unused": len(table) - sum(counts.values()), "unlabelled": len(unlabelled), "skipped": len(skipped)}
+    counts |= {"unused": unused, "unlabelled": len(unlabelled), "skipped": len(skipped)}
+    if overlap := sum(int(each.sum()) for each in is_copy.values()):
+        counts["overlap"] = overlap
     parts = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     say(f"Read {len(source.catalogue):,} images in {len(label_names)} classes: {parts}.")
     if counts["unused"]:
         say("To score the unused images, set max_eval_examples to all.")
-    _report_weak_test(splits, label_names)
-    content = [label_names, *(splits[name][["label", "image"]].to_numpy().tolist() for name in SPLITS)]
-    train, validation, test = (ImageSplit(splits[name], label_names, store, source) for name in SPLITS)
+    if untested := sorted(set(label_names) - set(splits["test"]["label"])):
+        say(f"Classes with no test image, and so with no score: {len(untested):,}, such as {untested[0]!r}.")
+    train, validation, test, copied = (
+        ImageSplit(each, label_names, store, source) for each in (*splits.values(), copies)
+    )
     fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(content).encode())
-    return LabelledImages(train, validation, test, label_names, counts, skipped, fingerprint)
+    return LabelledImages(train, validation, test, label_names, counts, skipped, fingerprint, copied, history)
+
+
+def hashes_of(digests: Iterable[str]) -> Hashes:
+    return as_hashes(int(digest[:16], 16) for digest in digests)
+
+
+def image_history(model: str | None) -> History:
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        def one_pixel(image: Image.Image) -> torch.Tensor:  # the splits depend on the files alone
+            return torch.zeros(1, 1, 1, dtype=torch.uint8)
+
+        options = {name: settings[name] for name in ("seed", "label_column", "max_eval_examples")}
+        images = read_labelled_images(
+            settings["data"], one_pixel, config=settings["data_config"], max_unreadable_share=1, **options
+        )
+        return images.fingerprint, images.history
+
+    return history_of(model, "images", read_again)
 
 
 def answer_table(images: ImageSplit, probabilities: ArrayLike, label_names: list[str]) -> pd.DataFrame:
@@ -155,11 +191,3 @@ def _report_unreadable(data: str, skipped: dict[str, str], total: int, most: flo
         raise TrainbookError("\n".join([f"{summary}, which is over {most * 100:g}%. {fix}.", *lines]))
     if skipped:
         say("\n".join([f"{summary}, and are skipped. results.json will list them all.", *lines]))
-
-
-def _report_weak_test(splits: dict[str, pd.DataFrame], label_names: list[str]) -> None:
-    test = splits["test"]
-    if len(seen := test["name"][test["image"].isin(splits["train"]["image"])]):
-        say(f"Test images that are also in train, and flatter the score: {len(seen):,}, such as {seen.iloc[0]}.")
-    if untested := sorted(set(label_names) - set(test["label"])):
-        say(f"Classes with no test image, and so with no score: {len(untested):,}, such as {untested[0]!r}.")

@@ -55,7 +55,7 @@ def store_pixels(source: Source, rows: Sequence[int], to_pixels: ToPixels) -> Pi
     quiet_decoders()
     shape, treatment = _try_out(to_pixels)
     digests, problems = [], {}
-    for place, outcome in enumerate(_in_threads("reading image", lambda row: _digest(source.read(row)), rows)):
+    for place, outcome in enumerate(_in_threads("reading image", lambda row: digest_of(source.read(row)), rows)):
         digests.append("" if isinstance(outcome, UnreadableImage) else outcome)
         if isinstance(outcome, UnreadableImage):
             problems[place] = outcome.reason
@@ -91,7 +91,7 @@ def _try_out(to_pixels: ToPixels) -> tuple[tuple[int, ...], list[str]]:
             f"Two trial images came out as {tuple(wide.shape)} and {tuple(tall.shape)}, in {wide.dtype}. Each "
             "must be uint8 of one shape, with 1 or 3 channels first. Check to_pixels, or the model's processor."
         )
-    return tuple(wide.shape), [_digest(each.numpy().tobytes()) for each in (wide, tall)]
+    return tuple(wide.shape), [digest_of(each.numpy().tobytes()) for each in (wide, tall)]
 
 
 def _in_threads(title: str, work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T | UnreadableImage]:
@@ -110,5 +110,5 @@ def _in_threads(title: str, work: Callable[[int], T], rows: Sequence[int]) -> It
             progress.update(min(start + _CHUNK, len(rows)))
 
 
-def _digest(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(content)

@@ -36,4 +36,5 @@ def _headline(results: dict[str, Any]) -> str:
     text = f"{name} {metrics[name]:.3f}"
     if f"{name}_low" in metrics:
         text += f" (95% interval {metrics[f'{name}_low']:.3f} to {metrics[f'{name}_high']:.3f})"
-    return f"Score:  {text}, baseline {results['baseline'][name]:.3f}"
+    caveat = "" if results.get("is_held_out", True) else ", on rows that the model may have trained on"
+    return f"Score:  {text}, baseline {results['baseline'][name]:.3f}{caveat}"

@@ -1,1 +1,5 @@
-"""`predict`: label new texts or images with a finished run's saved model, and write `predictions.csv`."""
+"""Use a finished run: score its saved model on other data, or label new data with it."""
+
+from trainbook.predicting.task import Evaluation, Predictions, Task
+
+__all__ = ["Evaluation", "Predictions", "Task"]

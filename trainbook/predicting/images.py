@@ -1,24 +1,28 @@
-"""Label one image file, or all those in a folder."""
+"""A saved classifier of images in use."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 from PIL import Image
-from transformers import AutoModelForImageClassification
+from transformers import AutoImageProcessor
 
 from trainbook.errors import TrainbookError
+from trainbook.files import read_json
 from trainbook.images.backbones import Preprocessing
 from trainbook.images.decoding import UnreadableImage, decode, quiet_decoders, read_file
-from trainbook.images.sources import IMAGES
-from trainbook.images.store import DECODING_MARGIN
+from trainbook.images.labelled import hashes_of, image_history
+from trainbook.images.sources import IMAGES, open_source
+from trainbook.images.store import DECODING_MARGIN, digest_of
+from trainbook.metrics import ClassificationMetrics
+from trainbook.predicting import commands
+from trainbook.predicting.classes import UNLABELLED, class_indices
 from trainbook.predicting.output import write_predictions
-from trainbook.predicting.saved import load_classifier
-from trainbook.predicting.source import existing_path
-from trainbook.pretrained import load_image_processor
+from trainbook.predicting.task import Evaluation, Predictions, Task, existing_path, nothing_to_score
 from trainbook.progress import Progress, say
 from trainbook.readers.class_folders import files_under, printable
 from trainbook.run_folder import RunFolder
@@ -38,22 +42,78 @@ def find_images(source: str) -> list[Path]:
 def predict_images(
     run_dir: str | Path, source: str, classify: Classify | None = None, side: int = 224
 ) -> pd.DataFrame:
-    """Each `image` with its `label` and `confidence`, or else its `problem`. Returns the first few.
+    """Write each `image` with its `label` and `confidence`, or else its `problem`. Returns the first few.
 
-    `classify` replaces the run's saved `transformers` model, and `side` is then the size of its input.
+    `classify` replaces the run's saved model, and `side` is then the size of its input.
     """
-    files, folder = find_images(source), RunFolder(run_dir)
     if classify is None:
-        classify, side = _saved_classifier(folder)
-    quiet_decoders()
+        return commands.predict(run_dir, source)
+    return write_predictions(RunFolder(run_dir), _label_files(find_images(source), classify, side))
 
+
+class ImageClassifier(Task):
+    """The model has a `classify` method, or else takes the `pixel_values` that its saved processor makes."""
+
+    def evaluate(self, data: str) -> Evaluation:
+        history = image_history(str(self.folder.path))
+        own_column = self.settings.get("label_column") if data == self.settings["data"] else None
+        source = open_source(data, self.reading.get("label_column", own_column), self.config_for(data))
+        classify, side = self._classifier
+        names, listed = sorted(classify(Image.new("RGB", (side, side)))), source.catalogue
+        classes = class_indices(listed["label"].fillna(""), names, lambda row: listed["name"][row])
+        truth, predicted, left_out = [], [], dict.fromkeys(["trained_on", "without_label", "unreadable"], 0)
+        trained, progress = set(history.earlier.tolist()), Progress("scoring image", len(listed), keep=False)
+        quiet_decoders()
+        for row, label in enumerate(classes.tolist()):
+            try:
+                if label == UNLABELLED:
+                    left_out["without_label"] += 1
+                elif hashes_of([digest_of(content := source.read(row))]).item() in trained:
+                    left_out["trained_on"] += 1
+                else:
+                    predicted.append(names.index(_likeliest(content, classify, side)[0]))
+                    truth.append(label)
+            except UnreadableImage:
+                left_out["unreadable"] += 1
+            progress.update(row + 1)
+        if not truth:
+            raise nothing_to_score(data, left_out)
+        metrics = ClassificationMetrics(names, is_scale=False)(predicted, truth)
+        return Evaluation(metrics, len(truth), left_out, history)
+
+    def predict(self, data: str) -> Predictions:
+        return _label_files(find_images(data), *self._classifier)
+
+    @cached_property
+    def _classifier(self) -> tuple[Classify, int]:
+        """With the side of the model's input."""
+        if hasattr(self.model, "classify"):
+            return self.model.classify, self.settings.get("image_size", 224)
+        processor = AutoImageProcessor.from_pretrained(self.folder.model, backend="pil", trust_remote_code=False)
+        preprocessing, names = Preprocessing(processor), read_json(self.folder.model / "config.json")["id2label"]
+
+        @torch.no_grad()
+        def classify(image: Image.Image) -> dict[str, float]:
+            pixels = preprocessing.to_pixels(image)[None].to(self.device)
+            output = self.model(pixel_values=preprocessing.normalize(pixels))
+            probabilities = getattr(output, "logits", output)[0].softmax(0).tolist()
+            return {names[str(index)]: probability for index, probability in enumerate(probabilities)}
+
+        return classify, max(preprocessing.to_pixels(Image.new("RGB", (64, 64))).shape[1:])
+
+
+def _likeliest(content: bytes, classify: Classify, side: int) -> tuple[str, float]:
+    probabilities = classify(decode(content, math.ceil(side * DECODING_MARGIN)))
+    return max(probabilities.items(), key=lambda pair: pair[1])
+
+
+def _label_files(files: list[Path], classify: Classify, side: int) -> Predictions:
     def labelled() -> Iterator[list[Any]]:
         progress, unreadable = Progress("predicting image", len(files), keep=False), 0
         for done, path in enumerate(files, start=1):
             try:
-                chances = classify(decode(read_file(path), math.ceil(side * DECODING_MARGIN)))
-                label = max(chances, key=chances.__getitem__)
-                yield [printable(str(path)), label, round(chances[label], 4), ""]
+                label, confidence = _likeliest(read_file(path), classify, side)
+                yield [printable(str(path)), label, round(confidence, 4), ""]
             except UnreadableImage as error:
                 unreadable += 1
                 yield [printable(str(path)), "", None, error.reason]
@@ -61,18 +121,5 @@ def predict_images(
         if unreadable:
             say(f"Images that cannot be read, and have a problem and no label: {unreadable:,}.")
 
-    return write_predictions(folder.path, ["image", "label", "confidence", "problem"], labelled())
-
-
-def _saved_classifier(folder: RunFolder) -> tuple[Classify, int]:
-    model = load_classifier(AutoModelForImageClassification, folder.path)
-    preprocessing = Preprocessing(load_image_processor(str(folder.model)))
-    names: Any = model.config.id2label
-
-    @torch.no_grad()
-    def classify(image: Image.Image) -> dict[str, float]:
-        pixels = preprocessing.to_pixels(image)[None].to(model.device)
-        chances = model(pixel_values=preprocessing.normalize(pixels)).logits[0].softmax(0).tolist()
-        return {names[index]: chance for index, chance in enumerate(chances)}
-
-    return classify, max(preprocessing.to_pixels(Image.new("RGB", (64, 64))).shape[1:])
+    quiet_decoders()
+    return Predictions(["image"], ["label", "confidence", "problem"], labelled())

@@ -3,14 +3,16 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from trainbook.files import writing_whole
+from trainbook.predicting.task import Predictions
 from trainbook.progress import say
+from trainbook.readers.column_names import plain_name
 from trainbook.run_folder import RunFolder
 
 ROWS_SHOWN = 5
@@ -18,18 +20,29 @@ _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
-def write_predictions(run_dir: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
-    """Returns the first few rows. An earlier file stays until this one is whole."""
-    folder, shown, count = RunFolder(run_dir), [], 0
+def write_predictions(folder: RunFolder, predictions: Predictions, out: Path | None = None) -> pd.DataFrame:
+    """To `out`, or else into the run's folder. An earlier file gets a number. Returns the first few rows."""
+    path, header, shown, count = out or folder.predictions_csv, _header(predictions), [], 0
     # Without a byte-order mark, Excel garbles the accents.
-    with folder.claimed(), writing_whole(folder.predictions_csv, "utf-8-sig") as file:
+    with nullcontext() if out else folder.claimed(), writing_whole(path, "utf-8-sig", keep_earlier=True) as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(as_cell, columns))
-        for count, row in enumerate(rows, start=1):
+        writer.writerow(map(as_cell, header))
+        for count, row in enumerate(predictions.rows, start=1):
             writer.writerow(map(as_cell, row))
             shown += [row] * (count <= ROWS_SHOWN)
-    say(f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {folder.predictions_csv}")
-    return pd.DataFrame(shown, columns=list(columns))
+    say(f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {path}")
+    return pd.DataFrame(shown, columns=header)
+
+
+def _header(predictions: Predictions) -> list[str]:
+    """An input's column gives way to an answer of the same name, as `label` does by becoming `given label`."""
+    header: list[str] = []
+    for name in predictions.columns:
+        if plain_name(name) in predictions.answers:
+            while plain_name(name) in predictions.answers or name in [*predictions.columns, *header]:
+                name = f"given {name}"
+        header.append(name)
+    return [*header, *predictions.answers]
 
 
 def as_cell(value: Any) -> Any:

@@ -1,127 +1,162 @@
-"""Label the rows of a table, the lines of a text file, or the .txt files of a folder."""
+"""A saved classifier of texts, or of pairs of them, in use."""
 
+import tempfile
 from collections.abc import Iterator
-from itertools import islice
+from functools import cached_property
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer
 
+from trainbook.batches import Batch
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json
-from trainbook.packing import accept_packed, can_pack, pack
-from trainbook.predicting.output import write_predictions
-from trainbook.predicting.saved import load_classifier
-from trainbook.predicting.source import existing_path
-from trainbook.pretrained import load_tokenizer
-from trainbook.progress import say
-from trainbook.readers.class_folders import TEXTS, files_under
-from trainbook.readers.column_names import find_column, plain_name
-from trainbook.readers.columns import find_texts
-from trainbook.readers.labelled_rows import clean_text
-from trainbook.readers.sources import text_files_table
-from trainbook.readers.tables import Table, open_table
-from trainbook.readers.tables.table import Rows
-from trainbook.run_folder import RunFolder
-from trainbook.text_files import Watch, ending, read_lines
-
-BATCH_SIZE = 16
-_ANSWER = ("label", "confidence")
+from trainbook.full_disk import writing
+from trainbook.metrics import ClassificationMetrics
+from trainbook.packing import accept_packed, pack
+from trainbook.predicting import commands
+from trainbook.predicting.classes import UNLABELLED, class_indices
+from trainbook.predicting.tables import BATCH_SIZE, answer_each_row, check_rows, columns_like, open_texts
+from trainbook.predicting.task import Evaluation, Predictions, Task, nothing_to_score
+from trainbook.progress import Progress, say
+from trainbook.readers.column_names import find_column
+from trainbook.readers.columns import choose_columns, given_names
+from trainbook.readers.labelled_rows import TEXT_FIELDS, LabelledRows
+from trainbook.readers.labelled_texts import text_history
+from trainbook.readers.sources import open_source
+from trainbook.readers.tables import Table
 
 
 def check_texts(source: str, text_columns: list[str]) -> None:
     """Read it to its end, so that a fault in it is found before training and not after."""
-    table, columns = _open(source, text_columns)
-    count = sum(all(_texts_of(table, columns, *row)) for row in table.rows("checking"))
-    if not count:
-        raise TrainbookError(f"predict {source} has no text in {' and '.join(map(repr, columns))}. Give it some.")
-    say(
-        "\n".join(
-            [*table.notes, f"To predict: {count:,} texts from {' and '.join(map(repr, columns))} of {source}."]
-        )
-    )
+    table, columns = open_texts(source, text_columns)
+    (_, count), named = check_rows(table, columns), " and ".join(map(repr, columns))
+    say("\n".join([*table.notes, f"To predict: {count:,} texts from {named} of {source}."]))
 
 
 def predict_texts(run_dir: str | Path, source: str) -> pd.DataFrame:
-    """Each row with all its columns, its `label` and that label's `confidence`. Returns the first few."""
-    folder = RunFolder(run_dir)
-    table, columns = _open(source, read_json(folder.results)["text_columns"])
-    tokenizer = load_tokenizer(str(folder.model))
-    model = load_classifier(AutoModelForSequenceClassification, folder.path)
-    if can_pack(model.config):
-        accept_packed(model)
-    carried = [name for name in table.columns if not isinstance(table.opening[0].get(name), bytes)]
-
-    def labelled() -> Iterator[list[Any]]:
-        rows = table.rows("predicting")
-        while batch := list(islice(rows, BATCH_SIZE)):
-            texts = [_texts_of(table, columns, *row) for row in batch]
-            answers = iter(_classify(model, tokenizer, list(filter(all, texts))))
-            for (_, row), own in zip(batch, texts, strict=True):
-                yield [*map(row.get, carried), *(next(answers) if all(own) else ("", None))]
-
-    header = [f"given {name}" if plain_name(name) in _ANSWER else name for name in carried]
-    return write_predictions(folder.path, [*header, *_ANSWER], labelled())
+    """Write each row with all its columns, its `label` and that label's `confidence`. Returns the first few."""
+    return commands.predict(run_dir, source)
 
 
-@torch.no_grad()
-def _classify(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: list[list[str]]
-) -> list[tuple[str, float]]:
-    if not texts:
-        return []
-    tokens = tokenizer(*map(list, zip(*texts, strict=True)), truncation=True, return_attention_mask=False)
-    if can_pack(model.config):
-        inputs = pack(tokens["input_ids"], tokens.get("token_type_ids"))
-    else:
-        inputs = dict(tokenizer.pad(tokens, return_tensors="pt", verbose=False))
-    inputs = {name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()}
-    confidences, classes = model(**inputs).logits.softmax(1).max(1)
-    names: Any = model.config.id2label
-    return [
-        (names[each], round(sure, 4)) for each, sure in zip(classes.tolist(), confidences.tolist(), strict=True)
-    ]
+class TextClassifier(Task):
+    """It calls the notebook's `to_inputs(rows)`, which makes a batch of the columns `text` and `label`."""
 
+    def evaluate(self, data: str) -> Evaluation:
+        history = text_history(str(self.folder.path))
+        expected = [
+            *self._text_columns,
+            *given_names(self.reading.get("text_column")),
+            *filter(None, [self._label_column]),
+        ]
+        shards = open_source(data, self.config_for(data), expected).tables().values()
+        tables = [table for each in shards for table in each]
+        with writing("a temporary copy of the texts"), tempfile.TemporaryDirectory() as scratch:
+            rows = LabelledRows(Path(scratch, "texts.arrow"), *self._choose_columns(tables[0]))
+            history = history.reading(rows.text_columns, tables[0].columns)
+            rows.read({"test": tables})
+            index = rows.index()
+            truth = class_indices(index["spelling"], self.label_names, rows.where)
+            is_labelled = truth != UNLABELLED
+            is_scored = is_labelled & ~history.includes(index["text"])
+            left_out = {
+                "trained_on": int(np.sum(is_labelled & ~is_scored)),
+                "without_label": int(np.sum(~is_labelled)),
+                "without_text": rows.without_text,
+            }
+            if not is_scored.any():
+                raise nothing_to_score(data, left_out)
+            score = self._metrics()
+            texts = (list(row.values()) for batch in rows.batches() for row in batch.to_pylist())
+            predicted = self._classes_of(compress(texts, is_scored), int(is_scored.sum()))
+        return Evaluation(score(predicted, truth[is_scored]), len(predicted), left_out, history)
 
-def _open(source: str, trained_on: list[str]) -> tuple[Table, list[str]]:
-    """The table, and its columns that answer to those of training."""
-    path = existing_path(source)
-    if path.is_dir():
-        if not (files := files_under(path, TEXTS)):
-            raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
-        table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files])
-    elif ending(path) == ".txt" and len(trained_on) == 1 and not _names_a_column(path, trained_on[0]):
-        table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
-    else:
-        table = open_table(path, expected=trained_on)
-    if not table.opening:
-        raise TrainbookError(f"predict {source} is empty. Give it some texts.")
-    columns = list(filter(None, (find_column(name, table.columns) for name in trained_on)))
-    if len(columns) < len(trained_on) or any(name.startswith("column ") for name in trained_on):
-        columns = find_texts(table, [name for name in table.columns if name != "file"])
-    if len(columns) != len(trained_on):
-        raise TrainbookError(
-            f"The model reads {' and '.join(map(repr, trained_on))}, and predict {source} has the columns "
-            f"{', '.join(map(repr, table.columns[:30]))}. Give it a header with the model's names."
+    def predict(self, data: str) -> Predictions:
+        def answer(texts: list[list[str]]) -> list[tuple[str, float]]:
+            confidences, classes = self.probabilities(texts).max(1)
+            pairs = zip(classes.tolist(), confidences.tolist(), strict=True)
+            return [(self.label_names[index], round(confidence, 4)) for index, confidence in pairs]
+
+        given = self.reading.get("text_column")
+        table, columns = open_texts(data, self._text_columns, self.config_for(data), given, self._label_column)
+        return answer_each_row(table, columns, ["label", "confidence"], answer)
+
+    @torch.no_grad()
+    def probabilities(self, texts: list[list[str]]) -> torch.Tensor:
+        """(rows, classes), for each row's one or two texts."""
+        rows = dict(zip(TEXT_FIELDS, map(list, zip(*texts, strict=True)), strict=False))
+        inputs = self.code.get("to_inputs", self._to_inputs)(rows | {"label": [0] * len(texts)})
+        inputs.pop("labels", None)
+        output = (self._packed_model if "lengths" in inputs else self.model)(**self.on_device(inputs))
+        return getattr(output, "logits", output).float().softmax(1)
+
+    @cached_property
+    def label_names(self) -> list[str]:
+        return [self._config["id2label"][str(index)] for index in range(len(self._config["id2label"]))]
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        self.model  # noqa: B018 (it explains a folder that is damaged)
+        return {"id2label": {"0": "LABEL_0", "1": "LABEL_1"}} | read_json(self.folder.model / "config.json")
+
+    @cached_property
+    def _packed_model(self) -> Any:
+        accept_packed(self.model)
+        return self.model
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self.folder.model, trust_remote_code=False)
+
+    @property
+    def _text_columns(self) -> list[str]:
+        return self.results.get("text_columns", ["text"])
+
+    @property
+    def _label_column(self) -> str | None:
+        return self.reading.get("label_column") or self.results.get(
+            "label_column", self.settings.get("label_column")
         )
-    return table, columns
 
+    def _to_inputs(self, rows: Batch) -> Batch:
+        """For a run that saved no way of its own: as the stock pipeline does."""
+        wanted = self._config.get("inputs")  # known of an edited model
+        texts = [rows[field] for field in TEXT_FIELDS if field in rows]
+        if wanted and "lengths" in wanted:
+            tokens = self._tokenizer(*texts, truncation=True)
+            return pack(tokens["input_ids"], tokens["token_type_ids"] if "token_type_ids" in wanted else None)
+        tokens = self._tokenizer(*texts, truncation=True, padding=True, return_tensors="pt")
+        return {name: value for name, value in tokens.items() if not wanted or name in wanted}
 
-def _names_a_column(path: Path, name: str) -> bool:
-    """Or has tabs. Otherwise its commas are part of its texts."""
-    first = next(filter(str.strip, read_lines(path)), "")
-    cells = first.replace(";", ",").replace("|", ",").split(",")
-    return "\t" in first.strip() or bool({plain_name(name), "text"} & set(map(plain_name, cells)))
+    def _choose_columns(self, table: Table) -> tuple[list[str], str]:
+        label = self._label_column
+        if label and "label_column" not in self.reading:
+            label = None if label.startswith("column ") else find_column(label, table.columns)
+        others = [name for name in table.columns if name != label]
+        texts = columns_like(self._text_columns, table, others, self.reading.get("text_column"))
+        texts, label = choose_columns(table, texts, label)
+        say(
+            "\n".join(
+                [*table.notes, f"Texts are from {' and '.join(map(repr, texts))}, and labels from {label!r}."]
+            )
+        )
+        return texts, label
 
+    def _metrics(self) -> ClassificationMetrics:
+        try:
+            return ClassificationMetrics(self.label_names, self.settings.get("extra_metrics") or ())
+        except TrainbookError as error:  # its script may lie on the machine that trained the model
+            say(f"Leaving out the run's extra metrics. {error}")
+            return ClassificationMetrics(self.label_names)
 
-def _lines(path: Path, watch: Watch) -> Rows:
-    for number, line in enumerate(read_lines(path, watch), start=1):
-        yield number, {"text": line.strip()}
-
-
-def _texts_of(table: Table, columns: list[str], place: int | str, row: dict[str, Any]) -> list[str]:
-    if any(isinstance(row.get(column), list | dict | bytes) for column in columns):
-        raise TrainbookError(f"{table.where(place)}: the text is a list or an object. Give one text.")
-    return [clean_text(row.get(column)) for column in columns]
+    def _classes_of(self, texts: Iterator[list[str]], count: int) -> list[int]:
+        classes: list[int] = []
+        progress = Progress("scoring row", count, keep=False)
+        while batch := list(islice(texts, BATCH_SIZE)):
+            classes += self.probabilities(batch).argmax(1).tolist()
+            progress.update(len(classes))
+        return classes

@@ -61,6 +61,7 @@ def tokenize_corpus(corpus: Corpus, tokenizer: PreTrainedTokenizerBase) -> dict[
     kinds = _TokenKinds(tokenizer)
     key = [
         corpus.fingerprint,
+        xxhash.xxh3_64_hexdigest(corpus.copies.tobytes()),
         xxhash.xxh3_128_hexdigest(backend.to_str().encode()),
         sorted(tokenizer.all_special_ids),
     ]

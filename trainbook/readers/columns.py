@@ -22,7 +22,7 @@ def given_names(given: TextColumns) -> list[str]:
 
 def choose_columns(table: Table, text: TextColumns, label: str | None) -> tuple[list[str], str]:
     """One or two columns of text, and the column of labels."""
-    texts = _given_texts(table, text)
+    texts = given_texts(table, text)
     label = None if label is None else _given(table, label, "label_column")
     if label in texts:
         raise TrainbookError(f"The text and the label need a column each in {table.source}. {_listed(table)}")
@@ -81,7 +81,7 @@ def holds_prose(table: Table, column: str) -> bool:
     return words >= 3 and (words >= 8 or len(set(values)) > min(len(values) / 4, 50))
 
 
-def _given_texts(table: Table, given: TextColumns) -> list[str]:
+def given_texts(table: Table, given: TextColumns) -> list[str]:
     names = [given] if isinstance(given, str) and find_column(given, table.columns) else given_names(given)
     texts = list(dict.fromkeys(_given(table, name, "text_column") for name in names))
     if len(texts) > 2:

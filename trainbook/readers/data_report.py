@@ -42,11 +42,7 @@ class DataReport:
             "conflicting_labels", "Of those, with another label than the first", table.index[is_disputed]
         )
         is_overlap = table["split"] != table.groupby("text")["split"].transform("first")
-        self.count_rows(
-            "overlap",
-            "Held-out rows whose text is in an earlier split too, which flatters the score",
-            table.index[is_overlap],
-        )
+        self.count_rows("overlap", "Held-out rows whose text is in an earlier split too", table.index[is_overlap])
 
     def describe_classes(self, splits: dict[str, pd.DataFrame], names: dict[str, str]) -> None:
         sizes = splits["train"]["label"].value_counts().reindex(list(names), fill_value=0)

@@ -1,8 +1,10 @@
 """Texts with one class each: find the columns, name the classes, split, and account for every row."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -13,6 +15,7 @@ import xxhash
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_json
+from trainbook.history import History, history_of
 from trainbook.progress import say
 from trainbook.readers.columns import TextColumns, choose_columns, given_names, holds_prose
 from trainbook.readers.data_report import DataReport
@@ -20,11 +23,11 @@ from trainbook.readers.labelled_rows import LabelledRows
 from trainbook.readers.labels import NO_LABEL, class_of, name_classes, non_classes
 from trainbook.readers.sources import open_source
 from trainbook.readers.split_names import SPLITS
-from trainbook.readers.splits import complete_splits, subset
+from trainbook.readers.splits import complete_splits, find_copies, subset
 from trainbook.readers.tables import Table
 
 HELD_OUT_SHARE = 0.1
-_SUMMARY = "summary.json"
+_SUMMARY, _HASHES = "summary.json", "hashes.npz"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class LabelledTexts:
     """`splits` has train, validation and test, each with `text` and a `label` that indexes `label_names`.
 
     With two `text_columns` the second is `text_pair`. `rows` counts each split, the `unused` rows past a limit,
-    and the `skipped` ones. `report` counts why those were skipped, and the copies among the others.
+    the `skipped` ones, and any `overlap`: held-out rows that the model trains on too, which are in no split. Those
+    of the data's own test split are `test_copies`. `report` counts why rows were skipped, and the copies.
     """
 
     splits: datasets.DatasetDict
@@ -42,12 +46,16 @@ class LabelledTexts:
     report: dict[str, int]
     unused_training_rows: int
     fingerprint: str
+    label_column: str
+    test_copies: datasets.Dataset
+    history: History
 
 
 def read_labelled_texts(
     data: str,
     *,
     seed: int,
+    model: str | None = None,
     config: str | None = None,
     text_column: TextColumns = None,
     label_column: str | None = None,
@@ -56,19 +64,39 @@ def read_labelled_texts(
 ) -> LabelledTexts:
     """Read a Hub id, a file or a folder. Splits that it lacks are cut from `train`.
 
+    If `model` comes from a run, no row that it has trained on is held out, and its text columns are the default.
     The rows stay on disk, where a machine's workers share them and a second run finds them.
     """
     source = open_source(data, config, [*given_names(text_column), *filter(None, [label_column])])
     limits = dict(zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True))
+    earlier = text_history(model)
     folder = cached_folder(
-        "labelled-2",
-        [data, source.version, text_column, label_column, seed, limits],
-        lambda draft: _prepare(data, source.tables(), text_column, label_column, seed, limits, draft),
+        "labelled-3",
+        [data, source.version, text_column, label_column, seed, limits, earlier.digest, earlier.columns],
+        lambda draft: _prepare(data, source.tables(), text_column, label_column, seed, limits, earlier, draft),
     )
     summary = read_json(folder / _SUMMARY)
     say("\n".join(summary["lines"]))
     splits = {name: datasets.Dataset.from_file(str(folder / f"{name}.arrow")) for name in SPLITS}
-    return LabelledTexts(datasets.DatasetDict(splits), **summary["fields"])
+    earlier = earlier.reading(summary["fields"]["text_columns"], summary["table_columns"])
+    with np.load(folder / _HASHES) as hashes:
+        history = earlier.with_splits(*(hashes[name] for name in SPLITS))
+        is_copy = {name: history.includes(hashes[name]) for name in SPLITS[1:]}
+    test_copies = splits["test"].select(np.flatnonzero(is_copy["test"]))
+    splits |= {name: splits[name].select(np.flatnonzero(~each)) for name, each in is_copy.items() if each.any()}
+    return LabelledTexts(
+        datasets.DatasetDict(splits), **summary["fields"], test_copies=test_copies, history=history
+    )
+
+
+def text_history(model: str | None) -> History:
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        names = ("seed", "text_column", "label_column", "max_train_examples", "max_eval_examples")
+        options = {name: settings[name] for name in names}
+        texts = read_labelled_texts(settings["data"], config=settings["data_config"], **options)
+        return texts.fingerprint, texts.history
+
+    return history_of(model, "labelled texts", read_again)
 
 
 def _prepare(
@@ -78,11 +106,14 @@ def _prepare(
     label_column: str | None,
     seed: int,
     limits: dict[str, int | str],
+    earlier: History,
     folder: Path,
 ) -> None:
     if not tables.get("train") or not tables["train"][0].opening:
         raise TrainbookError(f"The train split of {data} has no rows. It needs a row for each example.")
     first = tables["train"][0]
+    if text_column is None and earlier.columns and set(earlier.columns) <= set(first.columns):
+        text_column = earlier.columns
     texts, label = choose_columns(first, text_column, label_column)
     rows = LabelledRows(folder / "read.arrow", texts, label)
     rows.read(tables)
@@ -91,20 +122,26 @@ def _prepare(
     table, names = _find_classes(data, rows, first.class_names.get(label), report)
     report.describe_rows(table)
 
+    table = table.assign(was_in=earlier.split_of(table["text"]))
     given = {name: table[table["split"] == name] for name in SPLITS}
     splits = complete_splits(data, given, "text", HELD_OUT_SHARE, limits["test"], seed, report.lines.append)
     training_rows = len(splits["train"])
     splits |= {name: subset(splits[name], limit, seed) for name, limit in limits.items() if isinstance(limit, int)}
     if splits["train"]["label"].nunique() < 2:
         raise TrainbookError(f"max_train_examples of {limits['train']} leaves one class. Raise it.")
-    report.describe_classes(splits, names)
-    counts = {name: len(splits[name]) for name in SPLITS}
-    counts["unused"] = len(table) - sum(counts.values())
+    is_copy, _ = find_copies(data, splits, "text", earlier, report.lines.append)
+    np.savez(folder / _HASHES, **{name: splits[name]["text"] for name in SPLITS})
+    report.describe_classes({name: splits[name][~is_copy[name]] for name in SPLITS}, names)
+    counts = {name: int(np.sum(~is_copy[name])) for name in SPLITS}
+    counts["unused"] = len(table) - sum(map(len, splits.values()))
+    if overlap := sum(int(each.sum()) for each in is_copy.values()):
+        counts["overlap"] = overlap
     counts["skipped"] = report.counts["no_text"] + report.counts["no_label"]
 
     fields = {
         "label_names": list(names.values()),
         "text_columns": texts,
+        "label_column": label,
         "rows": counts,
         "report": report.counts,
         "unused_training_rows": training_rows - counts["train"],
@@ -112,7 +149,10 @@ def _prepare(
     }
     notes = [note for shards in tables.values() for each in shards for note in each.notes] + rows.notes
     opening = _describe_choice(first, texts, label, len(names), counts, was_guessed=text_column is None)
-    write_json(folder / _SUMMARY, {"fields": fields, "lines": notes + opening + report.lines})
+    write_json(
+        folder / _SUMMARY,
+        {"fields": fields, "table_columns": first.columns, "lines": notes + opening + report.lines},
+    )
     (folder / "read.arrow").unlink()
 
 

@@ -21,6 +21,8 @@ from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
 from trainbook.text_files import WINDOWS, encoding_of, ending
 
 PYTHON_DOCS = "sample:python-docs"
+# What the notebooks read of these when no data_config is given, which a run's settings do not show.
+USUAL_CONFIGS = {"Salesforce/wikitext": "wikitext-2-v1", "wikimedia/wikipedia": "20231101.en"}
 # What a folder's corpus is taken from. Dumps and `split` leave files without an ending, or with a number.
 _CORPUS_ENDING = re.compile(r"|\.(txt|text|tokens|raw|\d+|jsonl|parquet)")
 _NOT_CORPUS = re.compile(r"(readme|licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
@@ -106,6 +108,8 @@ def _part_of(path: Path, sheet: str | None, text_column: str | None) -> Part:
 
 def _texts_in(table: Table, column: str) -> Iterator[list[str]]:
     for place, row in table.rows(with_blank=True):  # blank rows may separate documents
+        if table.is_untyped and not row:
+            continue
         if isinstance(text := row.get(column), list | dict | bytes):
             raise TrainbookError(f"{table.where(place)}: {column!r} is not text. Set text_column to one that is.")
         yield ["" if text is None else str(text).encode(errors="replace").decode()]

@@ -4,9 +4,11 @@ from trainbook.squad.questions import Questions, read_questions
 from trainbook.squad.saving import TokenizerAndCode
 from trainbook.squad.scores import compare, squad_scores
 from trainbook.squad.settings import QuestionSettings
+from trainbook.squad.task import QuestionAnswerer
 from trainbook.squad.windows import describe_windows, window_sizes
 
 __all__ = [
+    "QuestionAnswerer",
     "QuestionSettings",
     "Questions",
     "TokenizerAndCode",

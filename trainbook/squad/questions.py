@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ import xxhash
 
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
+from trainbook.history import History, as_hashes, history_of
 from trainbook.progress import say
 from trainbook.readers.split_names import SPLITS
-from trainbook.readers.splits import MOST_HELD_OUT, subset, use_validation_as_test
+from trainbook.readers.splits import MOST_HELD_OUT, all_trained_on, find_copies, subset, use_validation_as_test
 from trainbook.squad.answers import given_answers, locate
 from trainbook.squad.records import Record, records_by_split
 
@@ -40,7 +41,9 @@ class Questions:
     """`splits` has train, validation and test, each with `id`, `question`, `passage` and the `answers`' texts.
 
     `answer_start` and `answer_end` bound the first answer's characters, and are -1 where there is none.
-    `rows` adds up to the questions read. `repairs` counts the answers that were moved and skipped.
+    `rows` adds up to the questions read. `repairs` counts the answers that were moved and skipped. Any `overlap`
+    is held-out questions that the model trains on too, which are in no split. Those of the data's own test split
+    are `test_copies`.
     """
 
     splits: datasets.DatasetDict
@@ -48,17 +51,56 @@ class Questions:
     repairs: dict[str, int]
     unused_training_rows: int
     fingerprint: str
+    test_copies: datasets.Dataset
+    history: History
 
 
 def read_questions(
     data: str,
     *,
     seed: int,
+    model: str | None = None,
     config: str | None = None,
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
 ) -> Questions:
-    """Read a Hub id, a file or a folder of split files. Splits that it lacks are cut from `train`."""
+    """Read a Hub id, a file or a folder of split files. Splits that it lacks are cut from `train`.
+
+    If `model` comes from a run, no question that it has trained on is held out.
+    """
+    given, noted = checked_questions(data, config)
+    if given["train"].empty:
+        raise TrainbookError(f"{data} has no usable training question. Each answer must be a part of its passage.")
+    earlier = question_history(model)
+    splits = _complete_splits(data, given, seed, max_eval_examples, earlier)
+    training_rows = len(splits["train"])
+    for name, limit in zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True):
+        splits[name] = subset(splits[name], limit, seed) if isinstance(limit, int) else splits[name]
+    fingerprint = _fingerprint(splits)
+    is_copy, history = find_copies(data, splits, "hash", earlier)
+    copies, unused = (
+        splits["test"][is_copy["test"]],
+        sum(map(len, given.values())) - sum(map(len, splits.values())),
+    )
+    splits = {name: splits[name][~is_copy[name]] for name in SPLITS}
+    rows = {name: len(splits[name]) for name in SPLITS} | {"unused": unused}
+    if overlap := sum(int(each.sum()) for each in is_copy.values()):
+        rows["overlap"] = overlap
+    rows |= {name: len(noted[name]) for name in ("skipped", "duplicates")}
+    parts = ", ".join(f"{count:,} {name}" for name, count in rows.items() if count)
+    say(f"Read {sum(rows.values()):,} questions: {parts}.")
+    if rows["unused"]:
+        say("To use the unused ones, set max_train_examples and max_eval_examples to all.")
+    if seen := int(splits["test"]["passage"].isin(set(splits["train"]["passage"])).sum()):
+        say(f"New test questions on a passage that is also in train, which may flatter the score: {seen:,}.")
+    repairs = {name: len(noted[name]) for name in ("answers_moved", "answers_skipped")}
+    copied = datasets.Dataset.from_pandas(copies[list(_FEATURES)], _FEATURES, preserve_index=False)
+    unused_training_rows = training_rows - rows["train"]
+    return Questions(_memory_mapped(splits), rows, repairs, unused_training_rows, fingerprint, copied, history)
+
+
+def checked_questions(data: str, config: str | None) -> tuple[dict[str, pd.DataFrame], dict[str, list[str]]]:
+    """Each split's usable questions with their `hash`, and the ids of those that were left out or repaired."""
     noted: dict[str, list[str]] = {name: [] for name in _NOTES}
     given = {
         split: pd.DataFrame(_checked(records, noted)) for split, records in records_by_split(data, config).items()
@@ -66,26 +108,21 @@ def read_questions(
     for name, ids in noted.items():
         if ids:
             say(f"{_NOTES[name]}: {len(ids):,}, such as {ids[0]}.")
-    if given["train"].empty:
-        raise TrainbookError(f"{data} has no usable training question. Each answer must be a part of its passage.")
-    splits = _complete_splits(data, given, seed, max_eval_examples)
-    training_rows = len(splits["train"])
-    for name, limit in zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True):
-        splits[name] = subset(splits[name], limit, seed) if isinstance(limit, int) else splits[name]
-    rows = {name: len(splits[name]) for name in SPLITS}
-    rows["unused"] = sum(map(len, given.values())) - sum(rows.values())
-    rows |= {name: len(noted[name]) for name in ("skipped", "duplicates")}
-    parts = ", ".join(f"{count:,} {name}" for name, count in rows.items() if count)
-    say(f"Read {sum(rows.values()):,} questions: {parts}.")
-    if rows["unused"]:
-        say("To use the unused ones, set max_train_examples and max_eval_examples to all.")
-    if seen := int(splits["test"]["passage"].isin(set(splits["train"]["passage"])).sum()):
-        say(f"Test questions whose passage is also in train, which flatters the score: {seen:,}.")
-    fingerprint = _fingerprint(splits)
-    repairs = {name: len(noted[name]) for name in ("answers_moved", "answers_skipped")}
-    return Questions(
-        _memory_mapped(splits, fingerprint), rows, repairs, training_rows - rows["train"], fingerprint
-    )
+    for table in given.values():
+        texts = map("\0".join, zip(table.get("question", []), table.get("passage", []), strict=True))
+        table["hash"] = as_hashes(
+            xxhash.xxh3_64_intdigest(" ".join(text.lower().split()).encode()) for text in texts
+        )
+    return given, noted
+
+
+def question_history(model: str | None) -> History:
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        options = {name: settings[name] for name in ("seed", "max_train_examples", "max_eval_examples")}
+        questions = read_questions(settings["data"], config=settings["data_config"], **options)
+        return questions.fingerprint, questions.history
+
+    return history_of(model, "questions", read_again)
 
 
 def _checked(records: Iterator[Record], noted: dict[str, list[str]]) -> Iterator[dict[str, Any]]:
@@ -135,17 +172,25 @@ def _text(where: str, record: dict[str, Any], field: str) -> str:
 
 
 def _complete_splits(
-    data: str, given: dict[str, pd.DataFrame], seed: int, most: int | str
+    data: str, given: dict[str, pd.DataFrame], seed: int, most: int | str, earlier: History
 ) -> dict[str, pd.DataFrame]:
+    """A group that an earlier run has met stays in its split, and only the others are shared out."""
     splits = use_validation_as_test(given)
     size = min(math.ceil(len(splits["train"]) * HELD_OUT_SHARE), MOST_HELD_OUT)
     size = min(size, most) if isinstance(most, int) else size
     groups = _groups(splits["train"])
+    was_in = pd.Series(earlier.split_of(splits["train"]["hash"]), groups.index)
+    is_trained = (was_in == "train").groupby(groups).transform("any")
+    was_in = was_in.where(was_in != "").groupby(groups).transform("first").mask(is_trained, "train")
     for name in ("test", "validation"):
         if name not in splits:
-            is_held_out = groups.isin(_choose_groups(data, groups, size, seed))
+            is_held_out, new = was_in == name, groups[was_in.isna()]
+            if was_in.isna().all() or (is_held_out.sum() < size and new.nunique() > 1):
+                is_held_out |= groups.isin(_choose_groups(data, new, size - is_held_out.sum(), seed))
+            if not is_held_out.any():
+                raise all_trained_on(data, name)
             splits[name], splits["train"] = splits["train"][is_held_out], splits["train"][~is_held_out]
-            groups = groups[~is_held_out]
+            groups, was_in = groups[~is_held_out], was_in[~is_held_out]
     return splits
 
 
@@ -176,7 +221,7 @@ def _fingerprint(splits: dict[str, pd.DataFrame]) -> str:
     return digest.hexdigest()
 
 
-def _memory_mapped(splits: dict[str, pd.DataFrame], fingerprint: str) -> datasets.DatasetDict:
+def _memory_mapped(splits: dict[str, pd.DataFrame]) -> datasets.DatasetDict:
     def store(folder: Path) -> None:
         rows = {
             name: datasets.Dataset.from_pandas(splits[name][list(_FEATURES)], _FEATURES, preserve_index=False)
@@ -184,4 +229,4 @@ def _memory_mapped(splits: dict[str, pd.DataFrame], fingerprint: str) -> dataset
         }
         datasets.DatasetDict(rows).save_to_disk(folder)
 
-    return datasets.DatasetDict.load_from_disk(cached_folder("questions-1", fingerprint, store))
+    return datasets.DatasetDict.load_from_disk(cached_folder("questions-1", _fingerprint(splits), store))

@@ -40,16 +40,16 @@ def _records(table: Table) -> Iterator[Record]:
     for note in table.notes:
         say(note)
     for place, row in table.rows():
-        record = _respelt(row)
+        record = respelt(row)
         if "paragraphs" in record:
-            yield from _questions_of_article(f"{table.source}, article {place}", record)
+            yield from questions_of_article(f"{table.source}, article {place}", record)
             continue
         if table.is_untyped and "answers" in record:
             record["answers"] = _from_cell(record["answers"], table.where(place))
         yield table.where(place), record
 
 
-def _questions_of_article(where: str, article: dict[str, Any]) -> Iterator[Record]:
+def questions_of_article(where: str, article: dict[str, Any]) -> Iterator[Record]:
     for p, paragraph in enumerate(_objects(article, "paragraphs", where), start=1):
         shared = {"title": article.get("title"), "context": paragraph.get("context")}
         for q, question in enumerate(_objects(paragraph, "qas", f"{where}, paragraph {p}"), start=1):
@@ -63,10 +63,10 @@ def _objects(parent: dict[str, Any], key: str, where: str) -> list[dict[str, Any
             f"{where}: {key!r} should be a list of objects. SQuAD's layout nests data, paragraphs and qas; "
             "for flat questions, write one a line in a .jsonl file."
         )
-    return list(map(_respelt, children))
+    return list(map(respelt, children))
 
 
-def _respelt(row: dict[str, Any]) -> dict[str, Any]:
+def respelt(row: dict[str, Any]) -> dict[str, Any]:
     """A field that has its exact name wins over one that is spelt like it."""
     return {_field(name): value for name, value in row.items()} | {
         name: row[name] for name in _FIELDS if name in row

@@ -5,7 +5,7 @@ from pathlib import Path
 from transformers import PreTrainedTokenizerBase
 
 from trainbook.files import write_whole
-from trainbook.plain_models import standalone_source
+from trainbook.saving.source import standalone_source
 
 
 class TokenizerAndCode:

@@ -5,6 +5,7 @@ from trainbook.t0.mixture import Mixture, read_mixture
 from trainbook.t0.published import published_tasks
 from trainbook.t0.scores import headline_scores, held_out_scores
 from trainbook.t0.settings import MixtureSettings, load_t5_config
+from trainbook.t0.task import PromptFollower
 from trainbook.t0.tasks import Task
 from trainbook.t0.templates import Prompt, Template
 
@@ -13,6 +14,7 @@ __all__ = [
     "MixtureBatches",
     "MixtureSettings",
     "Prompt",
+    "PromptFollower",
     "Task",
     "Template",
     "headline_scores",

@@ -1,5 +1,6 @@
 """The rows of one data set of a mixture, with their values as templates expect them."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
+import xxhash
 
 from trainbook.batches import Row
+from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
+from trainbook.history import Hashes, as_hashes
 from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.hub import is_data_set, load_splits, version_of
@@ -39,6 +44,15 @@ class DataSet:
         else:
             for batch in self.rows.with_format("arrow").iter(1000):
                 yield from batch.to_pylist()
+
+    def hashes(self) -> Hashes:
+        """Of each row's values, whatever its columns are called and whichever templates word it."""
+
+        def store(folder: Path) -> None:
+            texts = (json.dumps(sorted(str(value).strip().lower() for value in row.values())) for row in self)
+            np.save(folder / "hashes.npy", as_hashes(xxhash.xxh3_64_intdigest(text.encode()) for text in texts))
+
+        return np.load(cached_folder("row-hashes-1", self.version, store) / "hashes.npy")
 
 
 def load_data_set(entry: Entry, default_split: str) -> DataSet:

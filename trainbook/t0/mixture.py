@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import xxhash
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_json
+from trainbook.history import History, history_of
 from trainbook.progress import Progress, say
 from trainbook.t0.data_sets import load_data_set
 from trainbook.t0.leaks import refuse_leaks
@@ -34,6 +36,7 @@ class Mixture:
     held_out: ScoredPrompts
     rows: dict[str, int]
     fingerprint: str
+    history: History
 
     def examples(self) -> pd.DataFrame:
         """A prompt from each data set, as a table to look at."""
@@ -46,52 +49,101 @@ class Mixture:
 
 
 def read_mixture(data: str, *, model: str, seed: int, max_eval_examples: int | str = "all") -> Mixture:
-    """`max_eval_examples` limits the rows of each held-out data set. `model` may already know some of those."""
+    """`max_eval_examples` limits the rows of each held-out data set.
+
+    A row that the model trains on, here or in a run that `model` comes from, is not scored.
+    """
     training, held_out = read_entries(data)
     refuse_leaks(training, held_out, model)
+    return _read(data, mixture_history(model), seed, max_eval_examples)
+
+
+def mixture_history(model: str) -> History:
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        mixture = _read(
+            settings["data"], History("prompted rows"), settings["seed"], settings["max_eval_examples"]
+        )
+        return mixture.fingerprint, mixture.history
+
+    return history_of(model, "prompted rows", read_again)
+
+
+def read_scored_prompts(held_out: list[Entry], history: History) -> tuple[ScoredPrompts, int, int]:
+    """Of all the held-out rows that `history` lacks. Also counts those rows, and the others."""
+    return _new_prompts([_read_held_out(entry, 0, "all", xxhash.xxh3_128()) for entry in held_out], history)
+
+
+def _read(data: str, earlier: History, seed: int, max_eval_examples: int | str) -> Mixture:
+    training, held_out = read_entries(data)
     digest, rows = xxhash.xxh3_128(), Counter[str]()
-    scored_tasks: list[Task] = []
-    scored: Pairs = []
-    for entry in held_out:
-        own, pairs = _read_held_out(entry, seed, max_eval_examples, digest)
-        scored += [(len(scored_tasks) + number, place) for number, place in pairs]
-        scored_tasks += own
-        rows["held_out"] += len({place for _, place in pairs})
+    sampled = [_read_held_out(entry, seed, max_eval_examples, digest) for entry in held_out]
     tasks: list[Task] = []
     validation: Pairs = []
-    sizes = []
+    sizes, trained = [], []
     for entry in training:
-        own, counts, pairs = _read_training(entry, seed, digest)
+        own, counts, pairs = _read_training(entry, seed, earlier, digest)
         validation += [(len(tasks) + number, place) for number, place in pairs]
         tasks += own
         sizes += [(entry.name, task.name, len(task), count) for task, count in zip(own, counts, strict=True)]
         rows.update(train=len(own[0]), validation=len(own[0].set_aside))
+        trained.append(np.delete(own[0].data_set.hashes(), own[0].set_aside))
     if not validation:
-        raise TrainbookError(f"data {data} has no row to spare for validation. Give a data set ten rows or more.")
+        raise TrainbookError(
+            f"data {data} has no row to spare for validation. Give a data set ten rows or more, that the model "
+            "has not trained on."
+        )
+    history = earlier.with_splits(np.concatenate(trained))
+    if copied := [own[0].data_set.name for own, pairs in sampled if not _new_pairs(own, pairs, history)]:
+        say(f"Every row of {copied[0]} is a training row too, so the scores are NOT held-out. Give it others.")
+        history = replace(history, scores_copies=True)
+    scored, rows["held_out"], overlap = _new_prompts(sampled, earlier if copied else history)
+    if overlap:
+        rows["overlap"] = overlap
+        say(f"Held-out rows that are left out, since the model trains or has trained on them: {overlap:,}.")
     say(
         f"Read {len(tasks)} tasks on {len(training)} data sets to train on, "
-        f"and {len(scored_tasks)} on {len(held_out)} that are held out."
+        f"and {sum(len(own) for own, _ in sampled)} on {len(held_out)} that are held out."
     )
-    return Mixture(
-        tasks,
-        pd.DataFrame(sizes, columns=["data_set", "template", "rows", "size"]),
-        ScoredPrompts(tasks, validation),
-        ScoredPrompts(scored_tasks, scored),
-        {split: rows[split] for split in ("train", "validation", "held_out")},
-        digest.hexdigest(),
-    )
+    table = pd.DataFrame(sizes, columns=["data_set", "template", "rows", "size"])
+    return Mixture(tasks, table, ScoredPrompts(tasks, validation), scored, dict(rows), digest.hexdigest(), history)
 
 
-def _read_training(entry: Entry, seed: int, digest: xxhash.xxh3_128) -> tuple[list[Task], list[int], Pairs]:
+def _new_prompts(data_sets: list[tuple[list[Task], Pairs]], history: History) -> tuple[ScoredPrompts, int, int]:
+    tasks: list[Task] = []
+    scored: Pairs = []
+    kept = left_out = 0
+    for own, pairs in data_sets:
+        if not (new := _new_pairs(own, pairs, history)):
+            raise TrainbookError(
+                f"Data set {own[0].data_set.name} is held out, but the model has trained on its rows. "
+                "Remove it from held_out."
+            )
+        scored += [(len(tasks) + number, place) for number, place in new]
+        tasks += own
+        kept += (count := len({place for _, place in new}))
+        left_out += len({place for _, place in pairs}) - count
+    return ScoredPrompts(tasks, scored), kept, left_out
+
+
+def _new_pairs(tasks: list[Task], pairs: Pairs, history: History) -> Pairs:
+    is_trained = history.includes(tasks[0].data_set.hashes())
+    return [(number, place) for number, place in pairs if not is_trained[place]]
+
+
+def _read_training(
+    entry: Entry, seed: int, earlier: History, digest: xxhash.xxh3_128
+) -> tuple[list[Task], list[int], Pairs]:
     """The tasks, their sizes, and the validation rows, which take the templates in turn."""
     data_set = load_data_set(entry, default_split="train")
-    spared = min(len(data_set) // 10, MOST_VALIDATION_ROWS)
+    spared, is_trained = min(len(data_set) // 10, MOST_VALIDATION_ROWS), earlier.includes(data_set.hashes())
     set_aside = np.sort(np.random.default_rng(seed).choice(len(data_set), spared, replace=False))
+    if is_trained[set_aside].sum() > spared / 2:  # the data set has changed since the earlier run
+        set_aside = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(~is_trained))[:spared])
     tasks = [Task(data_set, name, template, set_aside) for name, template in entry.templates.items()]
     key = [data_set.version, set_aside.tolist(), [repr(task.template) for task in tasks]]
     census = read_json(cached_folder("prompt-census", key, lambda to: _take_census(tasks, to)) / "census.json")
     digest.update(census["digest"].encode())
-    pairs = [(turn % len(tasks), place) for turn, place in enumerate(set_aside.tolist())]
+    pairs = [(turn % len(tasks), place) for turn, place in enumerate(set_aside.tolist()) if not is_trained[place]]
     return (
         tasks,
         census["sizes"],

@@ -51,11 +51,11 @@ class _MixtureFields(_Fields):
     held_out: dict[str, Any] = {}
 
 
-def read_entries(data: str) -> tuple[list[Entry], list[Entry]]:
+def read_entries(data: str, is_for_training: bool = True) -> tuple[list[Entry], list[Entry]]:
     """The data sets to train on, and those held out."""
     groups = _read_mixture(_locate(data, Path()), seen=())
     for group, entries in groups.items():
-        if not entries:
+        if not entries and (is_for_training or group == "held_out"):
             raise TrainbookError(f"data {data} has nothing under {group}. Add a data set, or extend a mixture.")
     return list(groups["train"].values()), list(groups["held_out"].values())
 

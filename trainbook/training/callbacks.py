@@ -1,6 +1,7 @@
 """What happens between steps. `train` installs these in the order in which they stand here."""
 
 import json
+import math
 import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,10 +16,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from trainbook import workers
 from trainbook.batches import Steps
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_whole
-from trainbook.plain_models import copy_weights
+from trainbook.files import append_whole, read_json, write_whole
 from trainbook.progress import Progress
 from trainbook.run import Run
+from trainbook.saving.weights import copy_weights
 from trainbook.training import checkpoints
 from trainbook.training.trainer import NEVER, SharedBatchTrainer
 
@@ -81,7 +82,7 @@ class StopTogether(TrainerCallback):
         if workers.add_up(self.signalled)[0]:
             self.signalled = control.should_log = control.should_save = control.should_training_stop = True
         if control.should_log and (step := min(workers.gather(int(self.trainer.first_diverged_step)))) != NEVER:
-            raise _diverged("The loss is", step)
+            raise diverged(f"the loss is NaN or infinite at step {step}")
 
 
 class KeepBest(TrainerCallback):
@@ -109,7 +110,7 @@ class KeepBest(TrainerCallback):
     def _compare(self, model: nn.Module, step: int) -> dict[str, float]:
         scores = {name: float(score) for name, score in self.validate(model).items()}
         name, score = next(iter(scores.items()))
-        if self.best is None or self.sign * score >= self.sign * self.best["score"]:
+        if math.isfinite(score) and (self.best is None or self.sign * score >= self.sign * self.best["score"]):
             self.best = {"step": step, "metric": name, "score": score}
             self.weights = copy_weights(model)
         else:
@@ -129,6 +130,17 @@ class KeepBest(TrainerCallback):
         elif self.best:
             # Copied out of the mapped file, which rotation will delete.
             self.weights = {name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()}
+        if self.best and manifest["format_version"] == 1:
+            self._validate_best_again(model, self.best["step"])
+
+    def _validate_best_again(self, model: nn.Module, step: int) -> None:
+        """In format 1 the best score may be NaN, or have counted copies of training rows."""
+        current, stalls = copy_weights(model), self.stalls
+        model.load_state_dict(self.weights)
+        self.best = None
+        self._compare(model, step)
+        model.load_state_dict(current)
+        self.stalls = stalls
 
 
 class SaveWhole(TrainerCallback):
@@ -148,7 +160,7 @@ class SaveWhole(TrainerCallback):
         if control.should_save:
             # A finite loss can still have had a gradient that ruined the weights.
             if not torch.nn.utils.get_total_norm(kwargs["model"].parameters(), float("inf")).isfinite():
-                raise _diverged("The weights are", step)
+                raise diverged(f"the weights are NaN or infinite at step {step}")
             self.unsealed = checkpoints.path_for(self.run.folder.path, step)
 
     def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
@@ -185,8 +197,7 @@ class LogSteps(TrainerCallback):
             return
         # Under fp16 a skipped step has an infinite gradient norm, which JSON cannot hold.
         line = {"step": state.global_step} | {name: value for name, value in logs.items() if np.isfinite(value)}
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        append_whole(self.path, json.dumps(line) + "\n")
         self.note = f"loss {logs['loss']:.3f}"
         self.progress.update(state.global_step, self.note)
 
@@ -199,8 +210,8 @@ def rewind_log(path: Path, step: int) -> None:
     write_whole(path, "".join(lines))
 
 
-def _diverged(subject: str, step: int) -> TrainbookError:
+def diverged(sign: str) -> TrainbookError:
     return TrainbookError(
-        f"{subject} NaN or infinite at step {step}. Earlier checkpoints are untouched. "
+        f"The training diverged: {sign}. Earlier checkpoints are untouched. "
         "Start a new run with a lower learning_rate, or check the loss function."
     )

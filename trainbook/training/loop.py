@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
-from trainbook import plain_models, run_folder, training_args, workers
+from trainbook import run_folder, training_args, workers
 from trainbook.batches import Steps
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.files import read_json
@@ -21,12 +20,14 @@ from trainbook.hardware import reuse_freed_memory
 from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.run_folder import RunFolder
+from trainbook.saving.models import Trial, saved_weights
 from trainbook.signals import handling_stop_signals
 from trainbook.training import callbacks, checkpoints, recipe
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 CHECKPOINTS_KEPT = 2
+TRIAL_ROWS = 3
 
 
 def train(
@@ -50,12 +51,13 @@ def train(
     done here. A loss of several terms is a dict of sums, each under the name of its own `*labels` in the batch.
     It may return `(loss, state)`, with a row of state for each example: the next step's batch has it as `state`.
     `validate(model)` returns scores by name, and the best first score picks the weights; of equals, the
-    later. With `validate_first` the model as it was built is a candidate too.
+    later, and only a finite one counts. With `validate_first` the model as it was built is a candidate too.
     `schedule` holds `TrainingArguments` that the `training_args` parameter may override.
     `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe. Each validation
     that is worse than the best multiplies that rate by `stall_factor` from then on.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
     """
+    run.cells.refuse_stale()
     if rate_at:
         training_args.refuse_scheduler_keys(run.options, "Edit rate_at in the notebook")
     schedule = dict(schedule or {})
@@ -65,8 +67,10 @@ def train(
     set_seed(run.settings.seed)
     model = build_model()
     run.steps = steps
-    if not isinstance(model, PreTrainedModel):
-        plain_models.standalone_source(type(model))  # what cannot be saved is refused before it is trained
+    run.trial = Trial(
+        [batches.load(0, row) for row in batches.indices(0)[:TRIAL_ROWS, None]], summed_loss, type(model)
+    )
+    if not any(isinstance(part, PreTrainedModel) for part in model.modules()):
         schedule.setdefault("ddp_find_unused_parameters", False)  # the loss may use weights that forward does not
 
     def open_folder() -> tuple[Path, Path | None]:
@@ -74,6 +78,8 @@ def train(
             model, batches, summed_loss, rate_of, schedule | rates | stalling | {"steps": steps}
         )
         path = run.bind(signature, recipe.difference)
+        if not run.folder.holds_training:
+            run.try_saving(model)
         return path, _starting_point(run.folder)
 
     path, start = workers.on_main(open_folder)
@@ -82,7 +88,7 @@ def train(
         _require_on_all_workers(start, "config.json" if start == run.folder.model else checkpoints.MANIFEST)
     if start == run.folder.model:
         say(f"{run.folder.path} is already finished: training nothing, and reporting on its saved model.")
-        model.load_state_dict(_saved_weights(model, start))
+        model.load_state_dict(saved_weights(model, start))
     elif steps == 0:
         say("No steps to take: the model stays as it was loaded.")
         workers.on_main(callbacks.rewind_log, run.folder.log, 0)
@@ -101,19 +107,13 @@ def train(
     return torch.nn.Module.to(model, run.device).eval()
 
 
-def _saved_weights(model: torch.nn.Module, folder: Path) -> dict[str, Tensor]:
-    if isinstance(model, PreTrainedModel):
-        return type(model).from_pretrained(folder).state_dict()
-    return load_file(folder / plain_models.WEIGHTS)
-
-
 def _starting_point(folder: RunFolder) -> Path | None:
     """The saved model of a finished run, or else the newest whole checkpoint."""
     if folder.is_finished:
         if not (folder.model / "config.json").exists():
             raise RunFolderError(
                 f"{folder.path} is finished, but its model folder is gone. Put it back, or delete "
-                "results.json there to save the model again from the last checkpoint."
+                "results.json there to make the model again."
             )
         return folder.model
     checkpoint, broken = checkpoints.newest_whole(folder.path)
@@ -180,10 +180,12 @@ def _fit(
     try:
         with handling_stop_signals(stop.note_signal), _tied_weights_unreported(trainer.model):
             summary = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-    except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a full disk as RuntimeError
+    except (OSError, RuntimeError, SafetensorError, TrainbookError) as error:  # each is some writer's full disk
         if saver.unsealed is None or not workers.is_main():
             raise
         checkpoints.remove(saver.unsealed)
+        if isinstance(error, TrainbookError):
+            raise
         raise TrainbookError(
             f"Could not write {saver.unsealed}: {first_line(error)}. If the disk is full, free some space; "
             "the same output_dir then resumes from the last whole checkpoint."
@@ -193,7 +195,8 @@ def _fit(
         raise RunStopped(f"Stopped and saved at step {trainer.state.global_step}. Run again to resume.")
     if steps_taken := run.steps - (checkpoints.step_of(checkpoint) if checkpoint else 0):
         run.seconds_per_step = summary.metrics["train_runtime"] / steps_taken
-    assert best.best is not None  # the last step is always validated
+    if best.best is None:
+        raise callbacks.diverged("no validation score was a finite number")
     say("Keeping step {step}, with validation {metric} {score:.3f}.".format(**best.best))
     return best.weights
 

@@ -39,6 +39,7 @@ def describe(
         "loss": _digest(_code_of(summed_loss)),
         "schedule": _digest((sorted(schedule.items()), [learning_rate_of(name) for name in parameters])),
         "probe": _probe(model, batches, summed_loss),
+        "head_by_name": getattr(model, "has_rearranged_head", False),
     }
 
 
@@ -52,6 +53,8 @@ def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     for part, words in _PARTS.items():
         if before[part] != now[part]:
             return words
+    if now["head_by_name"] and "head_by_name" not in before:
+        return None  # format 1 began from another head, which its checkpoint will put back
     pairs = zip(before["probe"], now["probe"], strict=True)
     if not all(old == new or math.isclose(float(old), float(new), rel_tol=PROBE_TOLERANCE) for old, new in pairs):
         return "another model, loss or preprocessing: its first rows gave a different loss"

@@ -13,7 +13,7 @@ from transformers import PreTrainedModel, PrinterCallback, Trainer
 from trainbook import workers
 from trainbook.batches import Batch, Steps
 from trainbook.hardware import send
-from trainbook.plain_models import save_weights
+from trainbook.saving.weights import save_weights
 from trainbook.training.carried_state import CarriedState
 
 Loss = Tensor | Mapping[str, Tensor]

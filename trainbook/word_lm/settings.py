@@ -31,7 +31,7 @@ class WordSettings(Settings):
     """`auto_tokens` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
 
     FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {
-        "text_column", "use_cache", "prompt", "temperature", "top_k",
+        "model_cls", "text_column", "use_cache", "prompt", "temperature", "top_k",
     }  # fmt: skip
 
     data_config: str | None = None

@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.files import read_json, write_json
+from trainbook.history import Hashes, History, as_hashes, history_of
 from trainbook.progress import say
 from trainbook.readers.split_names import SPLITS
 from trainbook.readers.text_parts import Part, TextColumn, lines_by_part
-from trainbook.readers.text_sources import find_parts
+from trainbook.readers.text_sources import USUAL_CONFIGS, find_parts
 from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
 
 Ids = NDArray[np.int32]
@@ -30,6 +31,8 @@ HELD_OUT_SHARE = 0.05
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 250_000
 # A word seen once becomes <unk>. Otherwise training would never show one, and held-out text is full of them.
 FEWEST_SIGHTINGS = 2
+# In tokens. A shorter line, such as a heading, recurs without being a copy. A longer one is compared in pieces.
+SHORTEST_COPY, LONGEST_COPY = 8, 1000
 
 
 @dataclass
@@ -64,6 +67,20 @@ class WordText:
     def fingerprint(self) -> str:
         return read_json(self.folder / "facts.json")["fingerprint"]
 
+    @cached_property
+    def history(self) -> History:
+        history = History("lines of words").with_splits(hashed_lines(self.ids["train"])[0])
+        is_all_copied = any(
+            new_tokens(self.ids[split], history).sum() < FEWEST_HELD_OUT / 2 for split in SPLITS[1:]
+        )
+        return replace(history, scores_copies=bool(is_all_copied))
+
+    def without_copies(self, by_split: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Of a value for each held-out token, those that are not in a line which the training text has too."""
+        if self.history.scores_copies:
+            return dict(by_split)
+        return {split: values[new_tokens(self.ids[split], self.history)] for split, values in by_split.items()}
+
     def sentence(self, longest: int = 24) -> slice:
         """The places, among the validation tokens, of the start of a line that is mostly known words."""
         ids = self.ids["validation"]
@@ -84,10 +101,7 @@ def read_words(
     data: str, vocab_size: int, config: str | None = None, use_cache: bool = True, text_column: str | None = None
 ) -> WordText:
     """A Hub id, a file or a folder. A split that is missing is cut from the end of the training text."""
-    parts = {
-        split: [replace(part, rows_are_lines=True) if isinstance(part, TextColumn) else part for part in found]
-        for split, found in find_parts(data, config, text_column).items()
-    }
+    parts = text_parts(data, config, text_column)
     checksums = {split: [part.checksum() for part in parts[split]] for split in SPLITS if split in parts}
     for split in SPLITS[1:]:
         if set(checksums["train"]) == set(checksums.get(split, [])):
@@ -97,13 +111,52 @@ def read_words(
     )
     if missing := [split for split in SPLITS if split not in parts]:
         say(f"The end of the text is held out, for {' and '.join(missing)}.")
-    return WordText(data, folder)
+    text = WordText(data, folder)
+    if text.history.scores_copies:
+        say("The held-out text copies the training text, so the scores are NOT held-out. Give other text for it.")
+    return text
+
+
+def text_parts(data: str, config: str | None, text_column: str | None) -> dict[str, list[Part]]:
+    return {
+        split: [replace(part, rows_are_lines=True) if isinstance(part, TextColumn) else part for part in found]
+        for split, found in find_parts(data, config, text_column).items()
+    }
+
+
+def word_history(model: str) -> History:
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        config = settings["data_config"] or USUAL_CONFIGS.get(settings["data"])
+        text = read_words(settings["data"], settings["vocab_size"], config, text_column=settings["text_column"])
+        return text.fingerprint, text.history
+
+    return history_of(model, "lines of words", read_again)
+
+
+def hashed_lines(ids: Ids) -> tuple[Hashes, NDArray[np.intp]]:
+    """The hash and the length of each line after the opening `<eos>`."""
+    words = ids[1:]
+    ends = np.union1d(np.flatnonzero(words == END_ID) + 1, [0, len(words)])
+    for start, end in zip(
+        ends[:-1][np.diff(ends) > LONGEST_COPY], ends[1:][np.diff(ends) > LONGEST_COPY], strict=True
+    ):
+        # Cut where a pair of words says so, since the same text is then cut alike wherever it stands.
+        pairs = words[start : end - 1].astype(np.int64) * 31 + words[start + 1 : end]
+        ends = np.union1d(ends, start + 1 + np.flatnonzero(pairs % 61 == 0))
+    lines = (words[start:end].tobytes() for start, end in pairwise(ends.tolist()))
+    return as_hashes(map(xxhash.xxh3_64_intdigest, lines)), np.diff(ends)
+
+
+def new_tokens(ids: Ids, history: History) -> NDArray[np.bool_]:
+    """For each token after the opening `<eos>`, whether its line is new to the model."""
+    hashes, lengths = hashed_lines(ids)
+    return np.repeat(~history.includes(hashes) | (lengths < SHORTEST_COPY), lengths)
 
 
 def _write(data: str, parts: Mapping[str, Sequence[Part]], vocab_size: int, folder: Path) -> None:
     pattern = pattern_for("\n".join(islice(_lines(parts["train"][:1]), 1000)))
     numbers: dict[str, int] = defaultdict(count(2).__next__, {END: END_ID, UNKNOWN: UNKNOWN_ID})
-    splits = {split: _numbered(parts[split], re.compile(pattern), numbers) for split in SPLITS if split in parts}
+    splits = {split: numbered(parts[split], re.compile(pattern), numbers) for split in SPLITS if split in parts}
     for split, found in splits.items():
         if not found.any():
             raise TrainbookError(f"The {split} text of {data} is empty. Give it some words, or leave it out.")
@@ -132,7 +185,7 @@ def _lines(parts: Sequence[Part]) -> Iterator[str]:
     return chain.from_iterable(lines for part in parts for lines, _ in part.blocks())
 
 
-def _numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str, int]) -> Ids:
+def numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str, int]) -> Ids:
     """Each word's number in the order of first sight, with `<eos>` after every line, blank ones too."""
     found = array("i")
     for line in chain.from_iterable(lines_by_part(parts, "reading")):

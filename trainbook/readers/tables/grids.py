@@ -44,9 +44,15 @@ def grid_table(
         notes.append(f"{source} has no header, so its columns go by their numbers.")
 
     def stream(watch: Watch) -> Rows:
-        for place, cells in _filled(grid(watch)):
-            if place < first or (has_header and _is_repeat(cells, header)):
+        gaps: list[int] = []  # a sheet may have any number of empty rows after its last
+        for place, cells in grid(watch):
+            if place < first + has_header:
                 continue
+            if not any(map(str.strip, cells)) or (has_header and _is_repeat(cells, header)):
+                gaps.append(place)
+                continue
+            yield from ((gap, {}) for gap in gaps)
+            gaps = []
             if is_sheet:
                 cells = cells + [""] * (needed - len(cells))
             elif len(cells) < needed or any(map(str.strip, cells[width:])):
@@ -56,6 +62,7 @@ def grid_table(
                     "If the file is cut short, copy it again."
                 )
             yield place, {name: cells[index] for index, name in names.items()}
+        yield from ((gap, {}) for gap in gaps if not is_sheet)
 
     return Table(source, stream, unit, is_untyped=True, notes=notes)
 

@@ -23,6 +23,7 @@ class Table:
     """`class_names` has the names of a Hugging Face `ClassLabel` column, whose values are their numbers.
 
     `is_untyped` marks a format whose values are all text. `notes` says how it was read, where that was a choice.
+    In a grid, an empty line or a repeat of the header is a row with no columns.
     """
 
     source: str

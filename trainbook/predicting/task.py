@@ -1,0 +1,137 @@
+"""What a notebook says of how its saved model is scored and used. `Run.record_task` saves it with the run."""
+
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainbook import training_args
+from trainbook.batches import Batch
+from trainbook.errors import TrainbookError, first_line
+from trainbook.files import FORMAT_VERSION, read_json
+from trainbook.history import History, kind_of
+from trainbook.progress import quiet_libraries
+from trainbook.run_folder import RunFolder
+from trainbook.saving.edited_model import import_file
+from trainbook.saving.models import load_saved_model
+
+# Format 1 has no task.py, so there the results tell which task a run was. By name, since each imports this module.
+_TASKS_OF_FORMAT_1 = {
+    "labelled texts": "trainbook.predicting.texts:TextClassifier",
+    "images": "trainbook.predicting.images:ImageClassifier",
+    "questions": "trainbook.squad:QuestionAnswerer",
+    "lines of words": "trainbook.word_lm:WordPredictor",
+    "lines": "trainbook.pretraining:MaskedWordPredictor",
+    "prompted rows": "trainbook.t0:PromptFollower",
+}
+# How a file is read. A sheet or a Hub configuration holds only for the data that it was given for.
+_READING = ("data_config", "text_column", "label_column")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`metrics` has the names that `results.json` does. `left_out` counts the other rows, by the reason."""
+
+    metrics: Mapping[str, Any]
+    rows: int
+    left_out: Mapping[str, int]
+    history: History
+    unit: str = "rows"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each of `rows` has a value for each of the input's `columns`, and then for each of `answers`."""
+
+    columns: Sequence[str]
+    answers: Sequence[str]
+    rows: Iterable[Sequence[Any]]
+
+
+class Task:
+    """A finished run in use. A subclass defines `evaluate`, `predict` or both."""
+
+    def __init__(self, folder: RunFolder, code: Mapping[str, Any], reading: Mapping[str, Any]) -> None:
+        self.folder, self.reading = folder, reading
+        self.results = read_json(folder.results)
+        self.settings = self.results["settings"]
+        self.code = code  # the notebook's functions that `record_task` was given, by name
+
+    def evaluate(self, data: str) -> Evaluation:
+        raise TrainbookError(f"A run of {self.results['notebook']} has no way to score other data.")
+
+    def predict(self, data: str) -> Predictions:
+        raise TrainbookError(
+            f"A run of {self.results['notebook']} has nothing to predict. Try trainbook evaluate."
+        )
+
+    @cached_property
+    def device(self) -> torch.device:
+        on_cpu = training_args.uses_cpu(self.settings["training_args"]) or not torch.cuda.is_available()
+        return torch.device("cpu" if on_cpu else "cuda")
+
+    @cached_property
+    def model(self) -> Any:
+        try:
+            return load_saved_model(self.folder.model).to(self.device)
+        except Exception as error:  # each file of a model fails in its own way
+            raise TrainbookError(
+                f"Cannot load the model in {self.folder.model}: {first_line(error)}. Restore it, or train again."
+            ) from error
+
+    def on_device(self, batch: Batch) -> Batch:
+        return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in batch.items()}
+
+    def config_for(self, data: str) -> str | None:
+        """The sheet or Hub configuration to read."""
+        own = self.settings.get("data_config") if data == self.settings["data"] else None
+        return self.reading.get("data_config", own)
+
+    def saved_function(self, name: str) -> Any:
+        if name not in self.code:
+            raise TrainbookError(
+                f"{self.folder.path} was saved without its notebook's `{name}`, which scoring needs. To add it, "
+                "run today's notebook with that output_dir and the run's own parameters. Nothing will be trained."
+            )
+        return self.code[name]
+
+
+def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> Task:
+    """This runs the code that was saved with the run."""
+    quiet_libraries()
+    folder, reading = RunFolder(run_dir), reading or {}
+    if unknown := [name for name in reading if name not in _READING]:
+        raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(_READING)}.")
+    if not folder.finished_settings():
+        raise TrainbookError(f"{folder.path} holds no finished run. Check the path, or resume the run.")
+    results = read_json(folder.results)
+    if results["format_version"] > FORMAT_VERSION:
+        raise TrainbookError(f"{folder.path} was written by a newer trainbook. Upgrade to open it.")
+    if folder.task.exists():
+        try:
+            code = vars(import_file(folder.task.absolute()))
+        except Exception as error:  # it is the user's code, and reads the model's tokenizer
+            raise TrainbookError(f"Cannot run {folder.task}: {first_line(error)}. Restore the run.") from error
+        return code["TASK"](folder, code, reading)
+    if (name := _TASKS_OF_FORMAT_1.get(kind_of(results))) is None:
+        raise TrainbookError(
+            f"The notebook that made {folder.path} did not say how its model is used. Call run.record_task there, "
+            "and run it again with that output_dir. Nothing will be trained."
+        )
+    return pkgutil.resolve_name(name)(folder, {}, reading)
+
+
+def existing_path(source: str) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
+    return path
+
+
+def nothing_to_score(data: str, left_out: Mapping[str, int]) -> TrainbookError:
+    counts = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in left_out.items() if count)
+    return TrainbookError(f"{data} has no labelled row that the model has not trained on ({counts}). Give others.")

@@ -1,0 +1,1 @@
+"""A trained model as a folder that is known to load again and to give the same answers."""
