@@ -15,9 +15,11 @@ concurrency:
 jobs:
   cpu:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the tests make runs with the release's own code
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
