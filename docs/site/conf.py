@@ -2,7 +2,7 @@
 
 project = html_title = "trainbook"
 extensions = ["myst_nb", "sphinx_external_toc"]
-include_patterns = ["README.md", "docs/*.md", "*-*/README.md", "*-*/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "*-*/README.md", "*-*/*.ipynb"]
 exclude_patterns = [".*"]
 external_toc_path = "docs/site/contents.yaml"
 nb_execution_mode = "off"

@@ -14,6 +14,7 @@ subtrees:
     entries:
       - file: docs/running
       - file: docs/data
+      - file: docs/finished-runs
       - file: docs/mixtures
       - file: docs/workers-and-resuming
       - file: docs/clusters
@@ -21,3 +22,4 @@ subtrees:
       - file: docs/architecture
       - file: docs/adding-a-notebook
       - file: docs/development
+      - file: CHANGELOG
