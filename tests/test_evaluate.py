@@ -1,6 +1,7 @@
 """`trainbook evaluate` and `trainbook predict`, for the run of each notebook."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -123,6 +124,13 @@ def test_predict_keeps_blank_rows_late_columns_and_every_earlier_result(run):
     assert main(["run", "bert_yelp", "-p", "output_dir", "run", "-p", "predict", "gaps.txt"]) == 0
     assert Path("run/predictions-1.csv").read_bytes() == first
     assert Path("run/predictions.csv").read_bytes() == Path("answers-2.csv").read_bytes()
+
+
+def test_a_damaged_record_of_the_training_rows_is_named(run, new_rows, capsys):
+    new_rows.to_csv("new.csv", index=False)
+    os.truncate("run/model/trained_on.npz", 100)
+    assert main(["evaluate", "run", "new.csv"]) == 2
+    assert "Cannot read run/model/trained_on.npz" in capsys.readouterr().err
 
 
 def test_predict_refuses_a_file_without_texts(run, new_rows, capsys):

@@ -209,3 +209,4 @@ def test_a_class_keeps_its_row_of_the_head_by_its_name(family, names, tiny_encod
             if torch.equal(new.weight[row], old.weight[earlier]) and new.bias[row] == old.bias[earlier]
         ]
         assert kept == [name.lower()] * (name.lower() in before)
+        assert kept or not new.weight[row].any()

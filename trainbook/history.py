@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from trainbook.errors import TrainbookError
+from trainbook.errors import TrainbookError, first_line
 from trainbook.files import read_json, writing_whole
 from trainbook.progress import say
 from trainbook.run_folder import HISTORY, RunFolder
@@ -140,11 +141,7 @@ def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visi
     if (folder := model_folder_of(model)) is None:
         return History(kind)
     if (folder / HISTORY).exists():
-        with np.load(folder / HISTORY) as stored:
-            unknown, columns = frozenset(stored["unknown"].tolist()), tuple(stored["columns"].tolist())
-            return History(
-                kind, stored["train"], as_hashes(), stored["validation"], stored["test"], unknown, columns
-            )
+        return _stored_history(folder / HISTORY, kind)
     run = RunFolder(folder.resolve().parent)
     if not run.is_finished or run.path in visited:
         return History(kind, unknown=frozenset([ANY_KIND]))
@@ -163,6 +160,17 @@ def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visi
         except (TrainbookError, KeyError):  # the data is gone, or an edited notebook read it in its own way
             pass
     return replace(history, unknown=history.unknown | {kind_of(results)})
+
+
+def _stored_history(path: Path, kind: str) -> History:
+    try:
+        with np.load(path) as stored:
+            unknown, columns = frozenset(stored["unknown"].tolist()), tuple(stored["columns"].tolist())
+            return History(
+                kind, stored["train"], as_hashes(), stored["validation"], stored["test"], unknown, columns
+            )
+    except (OSError, EOFError, ValueError, KeyError, BadZipFile) as error:
+        raise TrainbookError(f"Cannot read {path}: {first_line(error)}. Copy it again, or delete it.") from None
 
 
 def _located(name: str, value: Any, run: RunFolder) -> Any:

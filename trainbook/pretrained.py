@@ -61,7 +61,7 @@ def load_image_processor(model: str) -> Any:
 def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrainedModel:
     """The weights in fp32, under `config`.
 
-    A class in `config.id2label` that the model knows by name keeps its row of the head. Others start at random.
+    A class in `config.id2label` that the model knows by name keeps its row of the head. Others get new rows.
     """
     return _load(auto_class, model, config)[0]
 
@@ -118,7 +118,7 @@ def _keep_classes_by_name(loaded: PreTrainedModel, auto_class: Any, model: str) 
     with _explained(model) as source:
         trained = _head_weights(auto_class.from_pretrained(source, use_kernels=False))
     for name, weight in head.items():
-        weight.normal_(0, 0.02 if weight.ndim > 1 else 0)
+        weight.zero_()  # on features that are already trained, a random row would give sure and arbitrary answers
         for new_row, old_row in enumerate(rows):
             if old_row is not None:
                 weight[new_row] = trained[name][old_row]
