@@ -4,11 +4,10 @@ import ast
 import inspect
 import linecache
 import re
-import site
 import sys
-import sysconfig
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from symtable import symtable
 from types import ModuleType
 from typing import Any
@@ -21,7 +20,8 @@ from trainbook.cell_flow import global_names
 from trainbook.errors import TrainbookError
 
 _POSTPONED_ANNOTATIONS = "from __future__ import annotations\n"
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+# Wherever these lie: an editable install is in no site-packages.
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "trainbook", "transformers"}
 _LARGEST_ARRAY = 1_000_000
 
 
@@ -42,9 +42,9 @@ def snapshot_source(values: Mapping[str, Any], model_folder: str, with_construct
 def is_from_library(definition: Any) -> bool:
     """As opposed to the notebook, or a file beside it."""
     name = str(getattr(definition, "__module__", ""))
-    file = getattr(sys.modules.get(name), "__file__", None)
-    is_installed = name in sys.modules and (file is None or file.startswith(_LIBRARY_FOLDERS))
-    return name != "__main__" and (is_installed or name.partition(".")[0] == "trainbook")
+    folders = Path(getattr(sys.modules.get(name), "__file__", None) or "").parts
+    is_installed = name.partition(".")[0] in _LIBRARIES or "site-packages" in folders or "dist-packages" in folders
+    return name != "__main__" and is_installed
 
 
 class _Module:
