@@ -24,14 +24,14 @@ test: $(READY)  ## the tests, with every notebook under nbmake
 	$(RUN) -m pytest -m "not slow"
 
 test-contract: $(READY)  ## every notebook on real workers, and through kills
-	$(RUN) -m pytest -m slow tests/test_contract.py
+	$(RUN) -m pytest -m slow tests/training/test_contract.py
 
 test-clusters: $(READY)  ## jobs, against an API server and an S3 server
 	$(RUN) -m scripts.install_test_tools
 	$(RUN) -m pytest -m slow tests/clusters
 
 test-integration: $(READY)  ## installs, large models and parameter files
-	$(RUN) -m pytest -m slow --ignore=tests/test_contract.py --ignore=tests/clusters
+	$(RUN) -m pytest -m slow --ignore=tests/training/test_contract.py --ignore=tests/clusters
 
 test-slow: test-contract test-clusters test-integration
 

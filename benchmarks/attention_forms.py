@@ -7,9 +7,9 @@ import torch
 from transformers import BertConfig, BertForSequenceClassification
 
 from benchmarks.speed.timing import now
-from trainbook.hardware import device_name, fastest_precision, send
 from trainbook.packing import accept_packed, pack
 from trainbook.packing.attention import Form
+from trainbook.workers.hardware import device_name, fastest_precision, send
 
 ROUNDS, STEPS = 5, 10
 

@@ -6,7 +6,7 @@ import itertools
 import linecache
 from typing import Any
 
-from trainbook import gallery
+from trainbook.launchers import gallery
 
 Notebook = dict[str, Any]
 _cell_numbers = itertools.count(1)

@@ -19,9 +19,9 @@ import torch
 from benchmarks.notebook_cells import run_until_training
 from benchmarks.untrained_models import encoder_config, save_encoder
 from trainbook.errors import RunStopped
-from trainbook.files import read_json
 from trainbook.progress import quiet_libraries
 from trainbook.run import Run
+from trainbook.storage.files import read_json
 from trainbook.training import checkpoints, train
 
 EARLY, LATE, TOTAL = 10, 1_000_000, 2_000_000

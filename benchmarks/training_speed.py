@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, t0_multitask, word_lm
 from benchmarks.speed.rounds import new_process
-from trainbook.hardware import device_name
+from trainbook.workers.hardware import device_name
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], dict[str, float] | None]] = {
     "bert_yelp": bert_yelp.measure,

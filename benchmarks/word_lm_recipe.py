@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from benchmarks.notebook_cells import run_until_training
-from trainbook import gallery
+from trainbook.launchers import gallery
 from trainbook.readers.hub import load_splits
 from trainbook.training import train
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from scripts.floors import WALK_THROUGHS, shortfalls
-from trainbook import gallery
-from trainbook.files import read_json
+from trainbook.launchers import gallery
+from trainbook.storage.files import read_json
 
 
 def check(notebook: Path, out: Path) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 
-from trainbook import gallery
+from trainbook.launchers import gallery
 from trainbook.launchers.worker import execute
 
 DIGEST_KEY = "outputs_from_code"

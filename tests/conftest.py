@@ -23,11 +23,11 @@ from hypothesis import settings  # noqa: E402
 from transformers import Dinov2Config, MT5Config, ResNetConfig, T5Config  # noqa: E402
 
 from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder, save_t5  # noqa: E402
-from tests.pictures import write_classes  # noqa: E402
-from trainbook import run_folder  # noqa: E402
+from tests.support.pictures import write_classes  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
 from trainbook.readers.python_docs import python_docs  # noqa: E402
 from trainbook.readers.sources import SAMPLES  # noqa: E402
+from trainbook.storage import run_folder  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -5,8 +5,7 @@ from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainbook.batches import MOST_ROWS_LISTED, Batches, PhasedBatches
-from trainbook.shuffling import ComputedPermutation
+from trainbook.batches import MOST_ROWS_LISTED, Batches, ComputedPermutation, PhasedBatches
 from trainbook.training.trainer import Shares
 
 pytestmark = pytest.mark.offline

@@ -11,9 +11,9 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from trainbook.errors import TrainbookError, first_line
-from trainbook.files import read_json, writing_whole
 from trainbook.progress import say
-from trainbook.run_folder import HISTORY, RunFolder
+from trainbook.storage.files import read_json, writing_whole
+from trainbook.storage.run_folder import HISTORY, RunFolder
 
 Hashes = NDArray[np.uint64]
 # From a run's settings to the fingerprint and the history that its reader gave.

@@ -7,8 +7,8 @@ from datasets import Dataset
 from datasets.fingerprint import Hasher
 
 from trainbook.batches import Batch
-from trainbook.full_disk import writing
 from trainbook.progress import Progress
+from trainbook.storage.full_disk import writing
 
 _BATCH_ROWS = 256
 

@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from trainbook.errors import TrainbookError, first_line
-from trainbook.full_disk import writing
 from trainbook.progress import without_load_report
-from trainbook.run_folder import RunFolder
+from trainbook.storage.full_disk import writing
+from trainbook.storage.run_folder import RunFolder
 
 
 def load_config(model: str, dropout: float | None = None, **changes: Any) -> PreTrainedConfig:

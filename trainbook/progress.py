@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import datasets
-import transformers
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
@@ -81,6 +79,9 @@ class Progress:
 
 def quiet_libraries() -> None:
     """Turn off the libraries' own bars, which leave a line or a widget for each update."""
+    import datasets
+    import transformers
+
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -89,6 +90,8 @@ def quiet_libraries() -> None:
 @contextmanager
 def without_load_report() -> Iterator[None]:
     """For a caller that checks the loaded weights itself. transformers would list each one that is new."""
+    import transformers
+
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -11,9 +11,9 @@ from transformers import PreTrainedConfig, Trainer, TrainingArguments
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from benchmarks.speed.timing import time_steps
-from trainbook.hardware import reuse_freed_memory
 from trainbook.pretrained import load_model
 from trainbook.run import Run
+from trainbook.workers.hardware import reuse_freed_memory
 
 
 @dataclass

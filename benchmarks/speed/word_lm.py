@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from benchmarks.notebook_cells import run_until_training
 from benchmarks.speed.rounds import race
 from benchmarks.speed.timing import OwnTraining, time_steps
-from trainbook.hardware import reuse_freed_memory
+from trainbook.workers.hardware import reuse_freed_memory
 
 WIDTH, LAYERS, DROPOUT, BATCH_SIZE, BPTT = 200, 2, 0.2, 20, 35
 State = tuple[Tensor, ...] | None

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.clusters import servers
-from tests.launches import Launch
+from tests.support.launches import Launch
 
 # As in test_contract.py: 12 steps of SGD in fp32, where an epoch's last batch has fewer rows than 3 workers.
 EXACT = {

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from tests.launches import Process, free_ports
+from tests.support.launches import Process, free_ports
 
 
 def expanded(text, variables):

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from scripts.install_test_tools import CRDS, SCHEMAS, SERVERS
-from tests.helpers import call, succeed
-from tests.launches import free_ports, wait_until
+from tests.support.helpers import call, succeed
+from tests.support.launches import free_ports, wait_until
 
 RUNTIME = """
 apiVersion: trainer.kubeflow.org/v1alpha1

@@ -12,8 +12,8 @@ from referencing.jsonschema import DRAFT7
 
 from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
 from tests.clusters.servers import schema_file
-from tests.helpers import NOTEBOOKS, ROOT, contents_of, flags, largest_gap, log_of, outputs_of, weights_of
-from tests.launches import Process, free_ports, wait_until
+from tests.support.helpers import NOTEBOOKS, ROOT, contents_of, flags, largest_gap, log_of, outputs_of, weights_of
+from tests.support.launches import Process, free_ports, wait_until
 from trainbook.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]

@@ -11,8 +11,8 @@ import pytest
 
 from tests.clusters import servers
 from tests.clusters.controller import Controller
-from tests.helpers import contents_of, flags, largest_gap, log_of, results_of, weights_of, write_notebook
-from tests.launches import Launch, wait_until
+from tests.support.helpers import contents_of, flags, largest_gap, log_of, results_of, weights_of, write_notebook
+from tests.support.launches import Launch, wait_until
 from trainbook.cli import main
 from trainbook.clusters import JobSpec, Status, attach, describe, submit
 from trainbook.errors import TrainbookError

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.finished_run import finished_run
-from tests.helpers import TRAINBOOK, call, write_notebook
+from tests.support.finished_run import finished_run
+from tests.support.helpers import TRAINBOOK, call, write_notebook
 from trainbook.clusters import JobSpec, Status, submit
 from trainbook.errors import TrainbookError
 

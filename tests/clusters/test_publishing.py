@@ -7,13 +7,13 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from tests.helpers import contents_of, results_of
-from tests.launches import Launch
-from trainbook import publishing
+from tests.support.helpers import contents_of, results_of
+from tests.support.launches import Launch
 from trainbook.cli import main
 from trainbook.errors import TrainbookError
-from trainbook.files import FORMAT_VERSION
-from trainbook.run_folder import RunFolder
+from trainbook.storage import publishing
+from trainbook.storage.files import FORMAT_VERSION
+from trainbook.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.offline
 FILES = ["model/config.json", "model/model.safetensors", "report.ipynb", "results.json", "run.json"]

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.launches import free_ports, wait_until
+from tests.support.launches import free_ports, wait_until
 from trainbook.errors import TrainbookError
 from trainbook.launchers import roll_call
 from trainbook.launchers.local import Layout

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.clusters.controller import containers_of, expanded
-from tests.helpers import NOTEBOOKS, succeed, write_notebook
-from trainbook import gallery
+from tests.support.helpers import NOTEBOOKS, succeed, write_notebook
 from trainbook.cli import main
 from trainbook.clusters import JobSpec, describe
 from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
-from trainbook.files import FORMAT_VERSION
+from trainbook.launchers import gallery
+from trainbook.storage.files import FORMAT_VERSION
 
 pytestmark = pytest.mark.offline
 either_kind = pytest.mark.parametrize("to", ["kubeflow", "pytorchjob"])

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from trainbook.clusters.manifests import Manifest
-from trainbook.credentials import scrubbed
 from trainbook.errors import TrainbookError, first_line
+from trainbook.storage.credentials import scrubbed
 
 REQUEST_SECONDS = 60
 _UNKNOWN_KIND = ("page not found", "could not find the requested resource")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trainbook import publishing
 from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
-from trainbook.run_folder import RunFolder
+from trainbook.storage import publishing
+from trainbook.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from trainbook import gallery
 from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
+from trainbook.launchers import gallery
 from trainbook.launchers.ending import conclude
 from trainbook.launchers.local import Layout, Outcome, launch
 from trainbook.launchers.roll_call import RollCall
-from trainbook.run_folder import RunFolder
+from trainbook.storage.run_folder import RunFolder
 
 FRUITLESS_ATTEMPTS = 3  # in a row with no new checkpoint: then the network itself is at fault
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import nbformat
 
-from trainbook import gallery
 from trainbook.errors import TrainbookError
-from trainbook.files import FORMAT_VERSION
+from trainbook.launchers import gallery
+from trainbook.storage.files import FORMAT_VERSION
 
 COMMAND = ["python", "-m", "trainbook.clusters.node"]
 # Linux allows one argument 131,072 bytes. `kubectl apply` allows a job twice that, and a PyTorchJob has two.

@@ -6,14 +6,14 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trainbook import gallery
 from trainbook.clusters.order import Order, as_json
 from trainbook.clusters.spec import DEFAULT_MOUNT, USE_A_SECRET, JobSpec
-from trainbook.credentials import refuse_credentials
 from trainbook.errors import TrainbookError
-from trainbook.parameters import refuse_unknown
-from trainbook.publishing import check_url
-from trainbook.run_folder import check_output_dir
+from trainbook.launchers import gallery
+from trainbook.settings.parameter_cell import refuse_unknown
+from trainbook.storage.credentials import refuse_credentials
+from trainbook.storage.publishing import check_url
+from trainbook.storage.run_folder import check_output_dir
 
 _INPUTS = re.compile(r"\w*data|model|predict|extra_metrics")
 # A Hub id has at most one slash, and none of these endings.

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from trainbook.credentials import names_a_secret, refuse_credentials
 from trainbook.errors import TrainbookError, unknown_name
+from trainbook.storage.credentials import names_a_secret, refuse_credentials
 
 TARGETS = ("kubeflow", "pytorchjob", "determined", "local")
 DEFAULT_MOUNT = "/mnt/trainbook"

@@ -7,7 +7,6 @@ from pathlib import Path
 import nbformat
 import yaml
 
-from trainbook import gallery
 from trainbook.clusters import experiment, manifests
 from trainbook.clusters.connections import CONNECTIONS, explained
 from trainbook.clusters.jobs import Job
@@ -17,6 +16,7 @@ from trainbook.clusters.order import Order
 from trainbook.clusters.planning import plan, warnings_about
 from trainbook.clusters.spec import JobSpec
 from trainbook.errors import TrainbookError, unknown_name
+from trainbook.launchers import gallery
 
 _BUILDERS = {"kubeflow": manifests.train_job, "pytorchjob": manifests.pytorch_job, "determined": experiment.config}
 _BUILD_AN_IMAGE = "Build one from trainbook's Dockerfile, push it, and give its address with --image."

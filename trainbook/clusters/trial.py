@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainbook import gallery
 from trainbook.clusters import experiment
 from trainbook.clusters.trial_reports import Reporter
 from trainbook.errors import TrainbookError
+from trainbook.launchers import gallery
 from trainbook.launchers.ending import asked_for, conclude
 from trainbook.launchers.local import Layout, Outcome, launch
 from trainbook.launchers.roll_call import RollCall
-from trainbook.parameters import refuse_unknown
-from trainbook.run_folder import RunFolder
-from trainbook.structures import read_yaml
+from trainbook.settings.parameter_cell import refuse_unknown
+from trainbook.storage.run_folder import RunFolder
+from trainbook.storage.structures import read_yaml
 
 RENDEZVOUS_PORT = 29400  # unless the master assigns one
 

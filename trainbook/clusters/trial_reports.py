@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.clusters.experiment import SEARCHER_METRIC
-from trainbook.files import read_json
-from trainbook.full_disk import writing
-from trainbook.public_copy import Content, public_copy
-from trainbook.run_folder import RunFolder
+from trainbook.storage.files import read_json
+from trainbook.storage.full_disk import writing
+from trainbook.storage.public_copy import Content, public_copy
+from trainbook.storage.run_folder import RunFolder
 
 
 class Reporter:

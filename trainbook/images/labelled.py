@@ -17,11 +17,11 @@ from trainbook.history import Hashes, History, as_hashes, history_of
 from trainbook.images.decoding import decode
 from trainbook.images.sources import Source, open_source
 from trainbook.images.store import PixelStore, ToPixels, store_pixels
-from trainbook.limits import MOST_CLASSES
 from trainbook.progress import say
 from trainbook.readers.class_folders import LAYOUT
 from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import complete_splits, find_copies, subset
+from trainbook.storage.limits import MOST_CLASSES
 
 # More than for texts, since a few hundred photos is a usual size.
 HELD_OUT_SHARE = 0.15

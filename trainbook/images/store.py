@@ -14,12 +14,12 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
 from trainbook.images.decoding import UnreadableImage, decode, quiet_decoders
 from trainbook.images.sources import Source
 from trainbook.progress import Progress
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 
 T = TypeVar("T")
 # From an RGB image of any size to 8-bit pixels of one shape: (channels, height, width).

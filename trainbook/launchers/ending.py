@@ -4,10 +4,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from trainbook import publishing
-from trainbook.files import read_json
 from trainbook.launchers.local import Outcome
-from trainbook.run_folder import RunFolder
+from trainbook.storage import publishing
+from trainbook.storage.files import read_json
+from trainbook.storage.run_folder import RunFolder
 
 
 def conclude(outcome: Outcome, folder: RunFolder | None, parameters: Mapping[str, Any]) -> None:

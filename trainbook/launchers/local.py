@@ -20,10 +20,10 @@ import nbformat
 import psutil
 
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError
-from trainbook.files import read_json, write_whole
-from trainbook.full_disk import SCRATCH, writing
-from trainbook.run_folder import RunFolder
-from trainbook.signals import handling_stop_signals
+from trainbook.storage.files import read_json, write_whole
+from trainbook.storage.full_disk import SCRATCH, writing
+from trainbook.storage.run_folder import RunFolder
+from trainbook.workers.signals import handling_stop_signals
 
 POLL_SECONDS = 0.25
 # After one worker fails, the others get this long to save their notebooks.

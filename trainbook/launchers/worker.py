@@ -16,8 +16,8 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from trainbook import errors
-from trainbook.files import read_json, write_json
-from trainbook.full_disk import MAKE_ROOM, SCRATCH, lack_of_room
+from trainbook.storage.files import read_json, write_json
+from trainbook.storage.full_disk import MAKE_ROOM, SCRATCH, lack_of_room
 
 
 def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:

@@ -15,9 +15,9 @@ from torch.backends.cuda import SDPAParams, can_use_flash_attention
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from trainbook.hardware import send
 from trainbook.packing.dropout import dropout_mask
 from trainbook.packing.grids import Grids, Integers, Tokens
+from trainbook.workers.hardware import send
 
 Form = Literal["grouped", "batched", "variable_length"]
 FORMS = get_args(Form)

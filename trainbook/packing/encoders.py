@@ -23,7 +23,6 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from trainbook.hardware import send
 from trainbook.packing import heads
 from trainbook.packing.attention import Blocks, Form, default_form
 from trainbook.packing.dropout import use_cheap_dropout
@@ -31,6 +30,7 @@ from trainbook.packing.filler import add_filler, needs_filler
 from trainbook.packing.grids import Tokens
 from trainbook.packing.mark import is_packed, mark_packed
 from trainbook.packing.reading import LastLayer
+from trainbook.workers.hardware import send
 
 Sequences = Sequence[Sequence[int] | NDArray[np.integer]]
 _ATTENTION_NAME = "trainbook_packed"

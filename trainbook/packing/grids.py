@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainbook.hardware import send
+from trainbook.workers.hardware import send
 
 Integers = NDArray[np.int64]
 

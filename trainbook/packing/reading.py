@@ -13,8 +13,8 @@ from transformers.models.bert import modeling_bert as bert
 from transformers.models.distilbert import modeling_distilbert as distilbert
 from transformers.models.roberta import modeling_roberta as roberta
 
-from trainbook.hardware import send
 from trainbook.packing.attention import Blocks
+from trainbook.workers.hardware import send
 
 _TARGET_STEP = 16
 # Per model whose `forward` is known: its part, if any, that is handed all the tokens.

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from trainbook.errors import TrainbookError
-from trainbook.files import write_json
 from trainbook.predicting.output import write_predictions
 from trainbook.predicting.task import open_task
 from trainbook.progress import say
 from trainbook.readers.tables import ENDINGS
+from trainbook.storage.files import write_json
 
 
 def evaluate(run_dir: str | Path, data: str, out: Path | None, reading: Mapping[str, Any]) -> None:

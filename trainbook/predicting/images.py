@@ -12,7 +12,6 @@ from PIL import Image
 from transformers import AutoImageProcessor
 
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json
 from trainbook.images.backbones import Preprocessing
 from trainbook.images.decoding import UnreadableImage, decode, quiet_decoders, read_file
 from trainbook.images.labelled import hashes_of, image_history
@@ -25,7 +24,8 @@ from trainbook.predicting.output import write_predictions
 from trainbook.predicting.task import Evaluation, Predictions, Task, existing_path, nothing_to_score
 from trainbook.progress import Progress, say
 from trainbook.readers.class_folders import files_under, printable
-from trainbook.run_folder import RunFolder
+from trainbook.storage.files import read_json
+from trainbook.storage.run_folder import RunFolder
 
 # From an image to each class's probability.
 Classify = Callable[[Image.Image], Mapping[str, float]]

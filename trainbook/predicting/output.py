@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from trainbook.files import writing_whole
 from trainbook.predicting.task import Predictions
 from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
-from trainbook.run_folder import RunFolder
+from trainbook.storage.files import writing_whole
+from trainbook.storage.run_folder import RunFolder
 
 ROWS_SHOWN = 5
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]")

@@ -15,7 +15,7 @@ from trainbook.readers.labelled_rows import clean_text
 from trainbook.readers.sources import text_files_table
 from trainbook.readers.tables import Table, open_table
 from trainbook.readers.tables.table import Rows
-from trainbook.text_files import Watch, ending, read_lines
+from trainbook.storage.text_files import Watch, ending, read_lines
 
 BATCH_SIZE = 16
 # From each row's one or two texts to its answers.

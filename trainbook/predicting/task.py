@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from trainbook import training_args
 from trainbook.batches import Batch
 from trainbook.errors import TrainbookError, first_line
-from trainbook.files import FORMAT_VERSION, read_json
 from trainbook.history import History, kind_of
 from trainbook.progress import quiet_libraries
-from trainbook.run_folder import RunFolder
-from trainbook.saving.edited_model import import_file
-from trainbook.saving.models import load_saved_model
+from trainbook.run import training_args
+from trainbook.run.saving.edited_model import import_file
+from trainbook.run.saving.models import load_saved_model
+from trainbook.storage.files import FORMAT_VERSION, read_json
+from trainbook.storage.run_folder import RunFolder
 
 # Format 1 has no task.py, so there the results tell which task a run was. By name, since each imports this module.
 _TASKS_OF_FORMAT_1 = {

@@ -14,8 +14,6 @@ from transformers import AutoTokenizer
 
 from trainbook.batches import Batch
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json
-from trainbook.full_disk import writing
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, pack
 from trainbook.predicting import commands
@@ -29,6 +27,8 @@ from trainbook.readers.labelled_rows import TEXT_FIELDS, LabelledRows
 from trainbook.readers.labelled_texts import text_history
 from trainbook.readers.sources import open_source
 from trainbook.readers.tables import Table
+from trainbook.storage.files import read_json
+from trainbook.storage.full_disk import writing
 
 
 def check_texts(source: str, text_columns: list[str]) -> None:

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 from transformers import PreTrainedTokenizerBase
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
 from trainbook.readers import Corpus
 from trainbook.readers.documents import Passage
+from trainbook.storage.cache import cached_folder
 
 # The largest unit that a token starts. Each implies those before it.
 PIECE, WORD, SENTENCE, LINE, DOCUMENT = range(5)

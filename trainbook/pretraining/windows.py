@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.pretraining.settings import PretrainingSettings
 from trainbook.pretraining.tokens import DOCUMENT, LINE, SENTENCE, WORD, Tokens, mapped
+from trainbook.storage.cache import cached_folder
 
 _CHUNK_TOKENS = 500_000
 _STAND_INS_TRIED = 8

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
-from trainbook.cache import cached_folder
-from trainbook.files import read_json, write_json
 from trainbook.progress import say
 from trainbook.readers import Corpus
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 
 SPECIAL_TOKENS = {f"{name.lower()}_token": f"[{name}]" for name in ("PAD", "UNK", "CLS", "SEP", "MASK")}
 # The trainer holds every distinct word in memory, and more text than this changes only the rarest pieces.

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
 from trainbook.history import Hashes, History, history_of
 from trainbook.progress import say
 from trainbook.readers.documents import Passage, read_passages
@@ -20,6 +18,8 @@ from trainbook.readers.held_out_text import FEWEST_HELD_OUT_CHARACTERS, HeldOut,
 from trainbook.readers.splits import all_trained_on
 from trainbook.readers.text_parts import Part, TextFile
 from trainbook.readers.text_sources import USUAL_CONFIGS, find_parts
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 
 Parts = dict[str, list[Part]]
 # A shorter line, such as a heading, recurs without being a copy. A longer one is compared sentence by sentence.

@@ -12,11 +12,11 @@ import pyarrow as pa
 import xxhash
 
 from trainbook.errors import TrainbookError
-from trainbook.limits import MOST_CLASSES
 from trainbook.readers.column_names import find_column
 from trainbook.readers.labels import class_of, spelling_of
 from trainbook.readers.split_names import SPLITS
 from trainbook.readers.tables import Table
+from trainbook.storage.limits import MOST_CLASSES
 
 TEXT_FIELDS = ("text", "text_pair")
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 10_000_000

@@ -12,9 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import xxhash
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
 from trainbook.history import History, history_of
 from trainbook.progress import say
 from trainbook.readers.columns import TextColumns, choose_columns, given_names, holds_prose
@@ -25,6 +23,8 @@ from trainbook.readers.sources import open_source
 from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import complete_splits, find_copies, subset
 from trainbook.readers.tables import Table
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 
 HELD_OUT_SHARE = 0.1
 _SUMMARY, _HASHES = "summary.json", "hashes.npz"

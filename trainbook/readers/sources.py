@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError, unknown_name
-from trainbook.files import checksum
-from trainbook.limits import LONGEST_ROW
 from trainbook.progress import say
 from trainbook.readers.class_folders import TEXTS, ClassFolders, entries
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config, version_of
 from trainbook.readers.split_names import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.tables.table import Rows
-from trainbook.text_files import Watch, ending, read_text
+from trainbook.storage.files import checksum
+from trainbook.storage.limits import LONGEST_ROW
+from trainbook.storage.text_files import Watch, ending, read_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 _SHARD = re.compile(r"-\d+-of-\d+")

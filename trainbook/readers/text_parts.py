@@ -10,11 +10,11 @@ import datasets
 import xxhash
 
 from trainbook.errors import TrainbookError
-from trainbook.files import checksum
 from trainbook.progress import Progress
 from trainbook.readers.python_docs import python_docs
 from trainbook.readers.sources import checksum_of
-from trainbook.text_files import open_text
+from trainbook.storage.files import checksum
+from trainbook.storage.text_files import open_text
 
 # A longer line is read as several, so that a corpus without line breaks fits in memory too.
 LONGEST_LINE = 100_000

@@ -8,7 +8,6 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
 from trainbook.readers.columns import choose_text
@@ -18,7 +17,8 @@ from trainbook.readers.sources import checksum_of
 from trainbook.readers.split_names import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
-from trainbook.text_files import WINDOWS, encoding_of, ending
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.text_files import WINDOWS, encoding_of, ending
 
 PYTHON_DOCS = "sample:python-docs"
 # What the notebooks read of these when no data_config is given, which a run's settings do not show.

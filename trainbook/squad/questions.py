@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.history import History, as_hashes, history_of
 from trainbook.progress import say
@@ -20,6 +19,7 @@ from trainbook.readers.split_names import SPLITS
 from trainbook.readers.splits import MOST_HELD_OUT, all_trained_on, find_copies, subset, use_validation_as_test
 from trainbook.squad.answers import given_answers, locate
 from trainbook.squad.records import Record, records_by_split
+from trainbook.storage.cache import cached_folder
 
 HELD_OUT_SHARE = 0.1
 FEWEST_ARTICLES = 10  # with fewer, whole articles are too large a share to hold out

@@ -11,7 +11,7 @@ from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.sources import open_source
 from trainbook.readers.tables import Table
-from trainbook.structures import parse_json
+from trainbook.storage.structures import parse_json
 
 # Where a question stands, for messages, and its fields.
 Record = tuple[str, dict[str, Any]]

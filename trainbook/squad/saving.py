@@ -4,8 +4,8 @@ from pathlib import Path
 
 from transformers import PreTrainedTokenizerBase
 
-from trainbook.files import write_whole
-from trainbook.saving.source import standalone_source
+from trainbook.run.saving.source import standalone_source
+from trainbook.storage.files import write_whole
 
 
 class TokenizerAndCode:

@@ -10,8 +10,8 @@ from trainbook.errors import TrainbookError
 from trainbook.predicting.task import Evaluation, Predictions, Task, existing_path, nothing_to_score
 from trainbook.progress import Progress
 from trainbook.readers.tables import Table, open_table
-from trainbook.saving.edited import register_edited_models
-from trainbook.saving.edited_model import import_file
+from trainbook.run.saving.edited import register_edited_models
+from trainbook.run.saving.edited_model import import_file
 from trainbook.squad.questions import checked_questions, question_history
 from trainbook.squad.records import questions_of_article, respelt
 from trainbook.squad.scores import squad_scores

@@ -12,7 +12,6 @@ import numpy as np
 import xxhash
 
 from trainbook.batches import Row
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
 from trainbook.history import Hashes, as_hashes
 from trainbook.progress import say
@@ -21,6 +20,7 @@ from trainbook.readers.hub import is_data_set, load_splits, version_of
 from trainbook.readers.sources import checksum_of
 from trainbook.readers.split_names import split_name
 from trainbook.readers.tables import open_table
+from trainbook.storage.cache import cached_folder
 from trainbook.t0.mixture_files import Entry
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from trainbook.errors import TrainbookError
-from trainbook.files import checksum
+from trainbook.storage.files import checksum
 from trainbook.t0.mixture_files import Entry
 
 _ORIGINAL_T5 = re.compile(r"(google-t5/)?t5-(small|base|large|3b|11b)")

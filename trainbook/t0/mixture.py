@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
 from trainbook.history import History, history_of
 from trainbook.progress import Progress, say
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 from trainbook.t0.data_sets import load_data_set
 from trainbook.t0.leaks import refuse_leaks
 from trainbook.t0.mixture_files import Entry, read_entries

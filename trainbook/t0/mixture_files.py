@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.readers.sources import sample_folder
 from trainbook.readers.tables import ENDINGS, WORKBOOKS
-from trainbook.structures import read_yaml
+from trainbook.storage.structures import read_yaml
+from trainbook.storage.text_files import ending
 from trainbook.t0.templates import Template, TemplateFault
-from trainbook.text_files import ending
 
 BUNDLED = Path(__file__).parent / "mixtures"
 Checked = TypeVar("Checked", bound=BaseModel)

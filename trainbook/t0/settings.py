@@ -8,12 +8,13 @@ import torch
 from pydantic import Field, PositiveInt
 from transformers import PreTrainedConfig
 
-from trainbook import training_args, workers
+from trainbook import workers
 from trainbook.errors import TrainbookError
-from trainbook.hardware import fastest_precision
 from trainbook.packing.t5 import T5_FAMILIES
 from trainbook.pretrained import load_config
+from trainbook.run import training_args
 from trainbook.settings import RowLimit, Settings
+from trainbook.workers.hardware import fastest_precision
 
 
 class MixtureSettings(Settings):

@@ -16,10 +16,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from trainbook import workers
 from trainbook.batches import Steps
 from trainbook.errors import TrainbookError
-from trainbook.files import append_whole, read_json, write_whole
 from trainbook.progress import Progress
 from trainbook.run import Run
-from trainbook.saving.weights import copy_weights
+from trainbook.run.saving.weights import copy_weights
+from trainbook.storage.files import append_whole, read_json, write_whole
 from trainbook.training import checkpoints
 from trainbook.training.trainer import NEVER, SharedBatchTrainer
 

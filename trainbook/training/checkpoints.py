@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from trainbook.files import checksum, matches_listing, write_json
+from trainbook.storage.files import checksum, matches_listing, write_json
 
 MANIFEST = "manifest.json"
 

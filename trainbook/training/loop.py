@@ -12,18 +12,19 @@ from safetensors import SafetensorError
 from torch import Tensor
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
-from trainbook import run_folder, training_args, workers
+from trainbook import workers
 from trainbook.batches import Steps
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
-from trainbook.files import read_json
-from trainbook.hardware import reuse_freed_memory
 from trainbook.progress import say
-from trainbook.run import Run
-from trainbook.run_folder import RunFolder
-from trainbook.saving.models import Trial, saved_weights
-from trainbook.signals import handling_stop_signals
+from trainbook.run import Run, training_args
+from trainbook.run.saving.models import Trial, saved_weights
+from trainbook.storage import run_folder
+from trainbook.storage.files import read_json
+from trainbook.storage.run_folder import RunFolder
 from trainbook.training import callbacks, checkpoints, recipe
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
+from trainbook.workers.hardware import reuse_freed_memory
+from trainbook.workers.signals import handling_stop_signals
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 CHECKPOINTS_KEPT = 2

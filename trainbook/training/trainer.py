@@ -12,9 +12,9 @@ from transformers import PreTrainedModel, PrinterCallback, Trainer
 
 from trainbook import workers
 from trainbook.batches import Batch, Steps
-from trainbook.hardware import send
-from trainbook.saving.weights import save_weights
+from trainbook.run.saving.weights import save_weights
 from trainbook.training.carried_state import CarriedState
+from trainbook.workers.hardware import send
 
 Loss = Tensor | Mapping[str, Tensor]
 SummedLoss = Callable[[Any, Batch], Loss | tuple[Loss, Tensor | None]]

@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import format_duration, say
+from trainbook.run.training_args import refuse_scheduler_keys
 from trainbook.settings import Settings
-from trainbook.training_args import refuse_scheduler_keys
 from trainbook.word_lm.streams import Streams
 
 KINDS = {kind.lower(): kind for kind in ("LSTM", "GRU", "Transformer")}

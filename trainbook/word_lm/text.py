@@ -16,14 +16,14 @@ import pandas as pd
 import xxhash
 from numpy.typing import NDArray
 
-from trainbook.cache import cached_folder
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
 from trainbook.history import Hashes, History, as_hashes, history_of
 from trainbook.progress import say
 from trainbook.readers.split_names import SPLITS
 from trainbook.readers.text_parts import Part, TextColumn, lines_by_part
 from trainbook.readers.text_sources import USUAL_CONFIGS, find_parts
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.files import read_json, write_json
 from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
 
 Ids = NDArray[np.int32]

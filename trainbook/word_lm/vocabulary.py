@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trainbook.errors import TrainbookError
-from trainbook.files import read_json, write_json
+from trainbook.storage.files import read_json, write_json
 
 END, UNKNOWN = "<eos>", "<unk>"
 END_ID, UNKNOWN_ID = 0, 1

@@ -9,7 +9,7 @@ from trainbook.readers.tables.delimited import delimited_table
 from trainbook.readers.tables.json_rows import json_table
 from trainbook.readers.tables.table import Table
 from trainbook.readers.tables.workbooks import workbook_table
-from trainbook.text_files import ending
+from trainbook.storage.text_files import ending
 
 __all__ = ["ENDINGS", "WORKBOOKS", "Table", "dataset_table", "open_table"]
 

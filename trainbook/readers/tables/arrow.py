@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainbook.errors import TrainbookError, first_line
-from trainbook.limits import LONGEST_ROW
 from trainbook.readers.tables.table import Rows, Table
-from trainbook.text_files import Watch, too_long
+from trainbook.storage.limits import LONGEST_ROW
+from trainbook.storage.text_files import Watch, too_long
 
 _BATCH_ROWS = 256
 _MOST_BYTES_A_CHARACTER = 4

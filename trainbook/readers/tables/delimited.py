@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.limits import LONGEST_ROW
 from trainbook.readers.tables.grids import QUOTING, Cells, grid_table
 from trainbook.readers.tables.table import Table
-from trainbook.text_files import WINDOWS, Watch, encoding_of, ending, open_text, read_lines, too_long
+from trainbook.storage.limits import LONGEST_ROW
+from trainbook.storage.text_files import WINDOWS, Watch, encoding_of, ending, open_text, read_lines, too_long
 
 # Of equally good ones the first wins, since prose is least likely to hold it.
 SEPARATORS = "\t;|,"

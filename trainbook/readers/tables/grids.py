@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
 from trainbook.errors import TrainbookError
-from trainbook.limits import MOST_COLUMNS
 from trainbook.readers.column_names import USUAL_NAMES, plain_name
 from trainbook.readers.tables.table import OPENING_ROWS, Rows, Table, too_wide
-from trainbook.text_files import Watch, unwatched
+from trainbook.storage.limits import MOST_COLUMNS
+from trainbook.storage.text_files import Watch, unwatched
 
 Cells = list[str]
 Grid = Callable[[Watch], Iterator[tuple[int, Cells]]]

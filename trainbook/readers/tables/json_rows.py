@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.limits import LONGEST_JSON, LONGEST_ROW
 from trainbook.readers.tables.table import Rows, Table
-from trainbook.structures import parse_json
-from trainbook.text_files import Watch, ending, open_text, read_lines, read_text
+from trainbook.storage.limits import LONGEST_JSON, LONGEST_ROW
+from trainbook.storage.structures import parse_json
+from trainbook.storage.text_files import Watch, ending, open_text, read_lines, read_text
 
 _FORMS = "Write an object a line, or one list of objects."
 

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.limits import LONGEST_ROW, MOST_COLUMNS
 from trainbook.progress import Progress
-from trainbook.text_files import Watch, too_long, unwatched
+from trainbook.storage.limits import LONGEST_ROW, MOST_COLUMNS
+from trainbook.storage.text_files import Watch, too_long, unwatched
 
 Row = dict[str, Any]
 # Each row after its place: a line or a row counted from 1, or a file's name.

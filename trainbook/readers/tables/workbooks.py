@@ -12,11 +12,11 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from trainbook.errors import TrainbookError, first_line, unknown_name
-from trainbook.limits import LARGEST_WORKBOOK
 from trainbook.readers.column_names import USUAL_NAMES, plain_name
 from trainbook.readers.tables.grids import Cells, grid_table
 from trainbook.readers.tables.table import Table
-from trainbook.text_files import Watch
+from trainbook.storage.limits import LARGEST_WORKBOOK
+from trainbook.storage.text_files import Watch
 
 
 def workbook_table(path: Path, sheet: str | None, expected: Collection[str]) -> Table:

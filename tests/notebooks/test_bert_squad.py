@@ -1,0 +1,199 @@
+import contextlib
+import json
+import math
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+from benchmarks.notebook_cells import run_cells
+from tests.squad.test_squad_reader import flat_rows, write_lines
+from tests.support.helpers import largest_gap, results_of, succeed
+from trainbook.errors import TrainbookError
+from trainbook.squad import squad_scores
+from trainbook.storage import run_folder
+
+NAME = "bert_squad"
+WITHOUT_TRAINBOOK = """
+import json, runpy, sys
+sys.modules["trainbook"] = None
+ask = runpy.run_path("run/model/answering.py")["Answerer"]("run/model")
+print(json.dumps([ask(*pair) for pair in json.load(sys.stdin)]))
+"""
+WORDS = [
+    "the",
+    "Zürich",
+    "cafe\u0301",
+    "İstanbul",
+    "ﬁne",
+    "😀",
+    "👍🏽",
+    "東京",
+    "don't",
+    "3.5%",
+    "xylophonist",
+    "(a)",
+]
+SPACES = [" ", "  ", "\n", "\r\n", "\t", "\u00a0", "\u2009", "\u3000", " \u200b "]
+
+
+@pytest.fixture(scope="module")
+def notebook(tiny_bert, tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("squad")):
+        return run_cells(NAME, {"model": tiny_bert}, stop_at="= train(")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(None, marks=pytest.mark.offline, id="tiny"),
+        "distilbert/distilbert-base-cased-distilled-squad",
+        "FacebookAI/roberta-base",
+    ],
+)
+def tokenizer(request, tiny_bert):
+    return AutoTokenizer.from_pretrained(request.param or tiny_bert)
+
+
+@settings(max_examples=150)
+@given(
+    pieces=st.lists(st.tuples(st.sampled_from(SPACES), st.sampled_from(WORDS)), min_size=1, max_size=60),
+    place=st.floats(0, 0.999),
+    words=st.integers(1, 2),
+    question=st.integers(1, 40),
+)
+def test_labelled_spans_decode_back_to_their_answers(notebook, tokenizer, pieces, place, words, question):
+    first = int(place * len(pieces))
+    passage = "".join(map("".join, pieces))
+    start = len("".join(map("".join, pieces[:first])) + pieces[first][0])
+    end = len("".join(map("".join, pieces[: first + words])))
+    sizes = {"window": 64, "stride": 32, "question": 12}
+    windows, found = notebook["cut_windows"](tokenizer, "why " * question, passage, sizes), []
+    for window in windows:
+        assert len(window["input_ids"]) <= 64
+        label, logits = notebook["label_window"](window, start, end), torch.zeros(len(window["input_ids"]), 2)
+        logits[label, [0, 1]] = 9
+        found.append(notebook["best_span"](logits, window, 64))
+        if label != [0, 0]:
+            assert notebook["across_windows"](found[-1:], passage)["text"] == passage[start:end]
+    best = notebook["across_windows"](found, passage)
+    assert (best["start"], best["end"], best["doubt"]) == (start, end, -18)
+
+
+def test_a_single_window_is_the_tokenizers_own_pair_and_several_miss_nothing(notebook, tokenizer):
+    question, passage = "Who came?", "The cat and the dog came, and then the others did too. " * 5
+    cut = notebook["cut_windows"]
+    (whole,) = cut(tokenizer, question, passage, {"window": 512, "stride": 8, "question": 64})
+    assert whole["input_ids"] == tokenizer(question, passage)["input_ids"]
+    first, *rest = cut(tokenizer, question, passage, {"window": 32, "stride": 8, "question": 64})
+    assert first["starts"] + [start for window in rest for start in window["starts"][8:]] == whole["starts"]
+    assert all(len(window["starts"]) > 8 for window in rest)
+
+
+@pytest.mark.offline
+@given(seed=st.integers(0, 10**6), longest=st.integers(1, 9))
+def test_the_best_span_is_the_one_that_a_loop_finds(notebook, seed, longest):
+    logits = torch.randn(15, 2, generator=torch.Generator().manual_seed(seed))
+    window = {"passage_at": 4, "starts": list(range(4, 14)), "ends": list(range(4, 14))}
+    spans = [(first, last) for first in range(4, 14) for last in range(first, min(first + longest, 14))]
+    found = notebook["best_span"](logits, window, longest)
+    assert (found["start"], found["end"]) == max(spans, key=lambda span: logits[span[0], 0] + logits[span[1], 1])
+
+
+@pytest.mark.offline
+@given(
+    rows=st.lists(
+        st.tuples(st.sampled_from([-2, 0, 1, 5, math.inf]), st.sampled_from([[], ["a b"], ["b"]])), min_size=1
+    )
+)
+def test_the_curve_is_the_score_at_each_threshold(notebook, rows):
+    table = pd.DataFrame(rows, columns=["doubt", "answers"])
+    table["text"] = ["b" if math.isfinite(doubt) else "" for doubt in table["doubt"]]
+    for threshold, f1 in notebook["f1_by_threshold"](table).items():
+        assert f1 == pytest.approx(
+            squad_scores(table["text"].where(table["doubt"] < threshold, ""), table["answers"])["f1"]
+        )
+
+
+@pytest.mark.offline
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra"])
+def test_the_loss_and_gradients_are_the_stock_models_on_each_window(family, tiny_encoder, device):
+    notebook = run_cells(NAME, {"model": tiny_encoder(family), "dropout": 0}, stop_at="= train(")
+    assert notebook["packed"] == (family != "electra")
+    ours, rows = notebook["build_model"]().to(device), notebook["for_training"].select(range(0, 60, 10)).to_list()
+    stock = AutoModelForQuestionAnswering.from_config(notebook["load_config"](notebook["settings"].model, 0))
+    stock.to(device).load_state_dict(ours.state_dict())
+    batch = {
+        name: each.to(device) if torch.is_tensor(each) else each
+        for name, each in notebook["collate"](rows).items()
+    }
+    loss, expected = notebook["summed_loss"](ours, batch) / batch["labels"].numel(), 0
+    for row in rows:
+        start, end = torch.tensor(row.pop("label"), device=device)[:, None]
+        inputs = {name: torch.tensor([ids], device=device) for name, ids in row.items()}
+        expected += stock(**inputs, start_positions=start, end_positions=end).loss / len(rows)
+    assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
+    (loss + expected).backward()
+    assert largest_gap(*({name: w.grad for name, w in each.named_parameters()} for each in (ours, stock))) < 1e-5
+
+
+@pytest.mark.offline
+def test_own_questions_give_a_model_that_answers_alike_without_trainbook(tiny_bert):
+    rows = flat_rows(articles=30)
+    for number, row in enumerate(rows):
+        row["context"] = "and then " * (number // 2 % 30) + row["context"]  # so that each start is wrong, but one
+    whole = {"text": [rows[58]["context"]], "answer_start": [0]}
+    extra = [rows[58] | {"id": "all of it", "answers": whole}, rows[1] | {"id": "wordy", "question": "no " * 99}]
+    write_lines([*rows[:100], *extra], "own/train.jsonl")
+    write_lines(flat_rows(first=90), "own/validation.jsonl")
+    write_lines(rows[100:], "own/test.jsonl")
+    parameters = {"data": "own", "model": tiny_bert, "max_length": 56, "stride": 16, "learning_rate": 0.005}
+    notebook = run_cells(NAME, parameters | {"epochs": 12, "output_dir": "run"})
+    results = results_of("run")
+    assert results["repairs"] == {
+        "answers_moved": 58, "answers_skipped": 0, "questions_cut": 1, "answers_in_no_window": 1,
+    }  # fmt: skip
+    assert results["metrics"]["answerable_f1"] > 90 and results["baseline"]["f1"] == 50
+    predictions = json.loads(Path("run/predictions.json").read_text())
+    assert list(predictions) == [row["id"] for row in rows[100:]]
+    config = AutoModelForQuestionAnswering.from_pretrained("run/model").config
+    assert config.abstain_threshold == results["abstain_threshold"]
+    pairs = [(row["question"], row["context"]) for row in rows[100:]]
+    *replies, blank = json.loads(
+        succeed(sys.executable, "-c", WITHOUT_TRAINBOOK, input=json.dumps([*pairs, ("yes?", " ")])).stdout
+    )
+    assert [reply["answer"] for reply in replies] == list(predictions.values())
+    assert [reply["doubt"] for reply in replies] == pytest.approx(notebook["test"]["doubt"].tolist(), abs=1e-3)
+    assert blank["answer"] == ""
+
+
+@pytest.mark.offline
+def test_where_every_question_has_an_answer_the_model_never_abstains(tiny_bert):
+    write_lines([row for row in flat_rows(10) if row["answers"]["text"]])
+    run_cells(NAME, {"data": "questions.jsonl", "model": tiny_bert, "max_steps": 0, "output_dir": "run"})
+    assert all(json.loads(Path("run/predictions.json").read_text()).values())
+    assert "unanswerable_f1" not in results_of("run")["metrics"]
+
+
+@pytest.mark.offline
+def test_a_pretraining_runs_model_goes_through():
+    tiny = {
+        "architecture": {"hidden_size": 32, "intermediate_size": 64},
+        "vocab_size": 300,
+        "max_eval_examples": 7,
+    }
+    run_cells("bert_pretraining", tiny | {"max_steps": 2, "output_dir": "pretrained"})
+    run_folder.release()
+    run_cells(NAME, {"model": "pretrained/model", "max_steps": 2, "output_dir": "run"})
+    assert results_of("run")["steps"] == 2
+
+
+@pytest.mark.offline
+def test_a_stride_that_leaves_no_room_is_refused(tiny_bert):
+    with pytest.raises(TrainbookError, match="stride of 120 leaves no room in a window of 128"):
+        run_cells(NAME, {"model": tiny_bert, "stride": 120})
