@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from scripts.floors import WALK_THROUGHS, shortfalls
+from scripts.floors import shortfalls
+from scripts.notebook_checks import checks_of
 from trainbook.launchers import gallery
 from trainbook.storage.files import read_json
 
@@ -41,7 +42,7 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no CUDA device. Check the driver, and that torch is a CUDA build.")
     out.mkdir(parents=True, exist_ok=True)
-    notebooks = [path for name, path in gallery.notebooks().items() if name not in WALK_THROUGHS]
+    notebooks = [path for name, path in gallery.notebooks().items() if not checks_of(name).walk_through]
     problems = [problem for notebook in notebooks for problem in check(notebook, out)]
     print("\n".join(problems) or "Every notebook trained on CUDA and reached its floor.")
     return 1 if problems else 0

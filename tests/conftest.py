@@ -23,7 +23,9 @@ from hypothesis import settings  # noqa: E402
 from transformers import Dinov2Config, MT5Config, ResNetConfig, T5Config  # noqa: E402
 
 from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder, save_t5  # noqa: E402
+from scripts.notebook_checks import notebooks  # noqa: E402
 from tests.support.pictures import write_classes  # noqa: E402
+from tests.support.tiny import Tiny  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
 from trainbook.readers.python_docs import python_docs  # noqa: E402
 from trainbook.readers.sources import SAMPLES  # noqa: E402
@@ -50,6 +52,18 @@ def in_own_folder(tmp_path, monkeypatch, request):
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def tiny(request):
+    """Finds a notebook's tiny form by its name, or by `name:variant`."""
+
+    @cache
+    def find(case):
+        name, _, variant = case.partition(":")
+        return Tiny(notebooks()[name], request, variant)
+
+    return find
 
 
 @pytest.fixture(scope="session")
@@ -96,6 +110,20 @@ def tiny_t5(tmp_path_factory, sample_reviews):
         return save_t5(tmp_path_factory.mktemp("t5"), config, [row["text"] for row in sample_reviews["train"]])
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tiny_t5_v1_1(tiny_t5):
+    return tiny_t5("t5-v1.1")
+
+
+@pytest.fixture(scope="session")
+def split_text(tmp_path_factory):
+    """A folder with 60 lines in train.txt, and 10 each in valid.txt and test.txt."""
+    folder, lines = tmp_path_factory.mktemp("text"), "\n".join(python_docs()).splitlines()
+    for name, part in {"train": lines[:60], "valid": lines[60:70], "test": lines[70:80]}.items():
+        (folder / f"{name}.txt").write_text("\n".join(part) + "\n")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT7
 
 from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
+from scripts.notebook_checks import checks_of
 from tests.clusters.servers import schema_file
 from tests.support.helpers import NOTEBOOKS, ROOT, contents_of, flags, largest_gap, log_of, outputs_of, weights_of
 from tests.support.launches import Process, free_ports, wait_until
@@ -65,7 +66,7 @@ def test_every_notebooks_config_passes_the_schemas(name, volume, validator):
     config = experiment(name, *options, "--volume", volume, *flags({"training_args": {"type": "x"}, "seed": None}))
     validator.validate(config)
     assert config["resources"]["slots_per_trial"] == 8
-    assert config["searcher"]["smaller_is_better"] == (name in ("word_lm", "bert_pretraining", "t0_multitask"))
+    assert config["searcher"]["smaller_is_better"] == checks_of(name).lower_is_better
 
 
 @pytest.mark.parametrize(("file", "slots", "batch_size"), [("const.yaml", 1, 20), ("distributed.yaml", 8, 50)])

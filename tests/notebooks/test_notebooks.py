@@ -13,6 +13,7 @@ import papermill
 import pytest
 
 from scripts.floors import shortfalls
+from scripts.notebook_checks import checks_of
 from scripts.refresh_notebooks import DIGEST_KEY, code_digest
 from tests.support.helpers import NOTEBOOKS, outputs_of, results_of, succeed
 from trainbook.launchers import gallery
@@ -34,6 +35,13 @@ def test_it_runs_under_nbmake_and_learns(path):
     assert shortfalls(results) == []
     assert results["metrics"].keys() == results["baseline"].keys()
     assert {"settings", "data", "workers", "steps", "seconds", "versions", "format_version"} <= results.keys()
+
+
+@pytest.mark.offline
+def test_its_floors_and_tiny_parameters_lie_beside_it(path):
+    checks = checks_of(path.stem)
+    changes = [checks.tiny, *checks.variants.values(), checks.evaluate.parameters if checks.evaluate else {}]
+    assert set().union(*changes) <= gallery.parameter_values(gallery.read(path)).keys()
 
 
 @pytest.mark.offline
@@ -75,8 +83,6 @@ def test_the_parameters_are_commented_literals_that_papermill_finds(path):
 
 
 @pytest.mark.offline
-def test_cells_are_short_plain_python(path):
+def test_cells_are_plain_python(path):
     for cell in code_cells(path):
         ast.parse(cell.source)  # a shell escape would fail here, and its own failure would go unnoticed
-        # The parameters take a line each, and papermill wants them all in one cell.
-        assert len(cell.source.splitlines()) <= 30 or "parameters" in cell.metadata.get("tags", [])

@@ -16,14 +16,16 @@ from benchmarks.notebook_cells import run_cells
 from tests.support.edits import BUILD, edited_copy, evaluation_of, predictions_of, scored_rows
 from tests.support.helpers import ROOT, contents_of, largest_gap, log_of, results_of, succeed, weights_of
 from tests.support.tables import table_of
-from tests.support.tiny import TINY
 from trainbook.cli import main
 from trainbook.errors import RunFolderError
 from trainbook.readers.sources import SAMPLES
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
 RELEASE = "ad04492"
-NAMES = [name for name in TINY if ":" not in name]
+NAMES = [
+    "bert_yelp", "bert_pretraining", "word_lm", "bert_squad", "t0_multitask", "cnn_fashion_mnist",
+    "fine_tune_photos",
+]  # fmt: skip
 SHORT = {"max_steps": 6, "save_steps": 2, "batch_size": 7, "max_eval_examples": 7}
 MAKE_RUNS = """
 import json, os, sys
@@ -57,8 +59,8 @@ def release(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def parameters(request):
-    return {name: SHORT | TINY[name](request.getfixturevalue) for name in NAMES}
+def parameters(tiny):
+    return {name: SHORT | tiny(name).parameters for name in NAMES}
 
 
 @pytest.fixture(scope="module")

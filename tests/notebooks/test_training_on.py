@@ -12,7 +12,6 @@ from tests.support.edits import evaluation_of, scored_rows
 from tests.support.helpers import results_of
 from tests.support.pictures import write_classes
 from tests.support.tables import read, table_of
-from tests.support.tiny import TINY
 from trainbook.cli import main
 from trainbook.errors import TrainbookError
 from trainbook.readers import read_corpus
@@ -108,10 +107,10 @@ def test_a_copied_model_with_no_record_is_not_called_held_out(lively_bert):
 
 
 @pytest.mark.parametrize("name", ["cnn_fashion_mnist", "fine_tune_photos"])
-def test_copied_images_are_scored_apart(name, few_pictures, request):
+def test_copied_images_are_scored_apart(name, few_pictures, tiny):
     shutil.copytree(few_pictures, "photos")
     shutil.copytree("photos/train/red", "photos/test/red/again")
-    run_cells(name, TINY[name](request.getfixturevalue) | {"data": "photos", "max_steps": 1, "output_dir": "run"})
+    run_cells(name, tiny(name).parameters | {"data": "photos", "max_steps": 1, "output_dir": "run"})
     assert len(scored_rows("run")) == 9
     assert results_of("run")["other_scores"]["test_split_as_given"]["accuracy"] * 19 % 1 == pytest.approx(0)
 
@@ -149,7 +148,7 @@ def test_more_questions_leave_the_trained_passages_in_train_and_copies_are_score
     assert "test_split_as_given" in results_of("third")["other_scores"]
 
 
-def test_pretraining_validates_on_no_line_that_it_or_an_earlier_run_trained_on(request):
+def test_pretraining_validates_on_no_line_that_it_or_an_earlier_run_trained_on(tiny):
     lines = "\n".join(python_docs()).splitlines()
     for name, part in {
         "first": lines[:50],
@@ -158,7 +157,7 @@ def test_pretraining_validates_on_no_line_that_it_or_an_earlier_run_trained_on(r
     }.items():
         Path(f"{name}.txt").write_text("\n".join(part))
     parameters = {"data": "first.txt", "validation_data": "valid.txt", "max_steps": 2, "output_dir": "run"}
-    notebook = run_cells("bert_pretraining", TINY["bert_pretraining"](request.getfixturevalue) | parameters)
+    notebook = run_cells("bert_pretraining", tiny("bert_pretraining").parameters | parameters)
     expected = notebook["tokenizer"](lines[50:55] + lines[100:110], add_special_tokens=False)["input_ids"]
     assert notebook["tokens"]["validation"].ids.tolist() == [token for line in expected for token in line]
     corpus = read_corpus("second.txt", "valid.txt", model="run")
@@ -169,10 +168,10 @@ def test_pretraining_validates_on_no_line_that_it_or_an_earlier_run_trained_on(r
 
 
 @pytest.mark.parametrize("name", ["word_lm", "bert_pretraining"])
-def test_a_text_that_only_repeats_itself_is_not_called_held_out(name, request):
+def test_a_text_that_only_repeats_itself_is_not_called_held_out(name, tiny):
     Path("same.txt").write_text("The same line comes again, and again, and yet again.\n" * 300)
-    tiny = TINY[name](request.getfixturevalue) | {"data": "same.txt", "max_steps": 2, "batch_size": 4}
-    run_cells(name, tiny | {"output_dir": "run"})
+    parameters = tiny(name).parameters | {"data": "same.txt", "max_steps": 2, "batch_size": 4}
+    run_cells(name, parameters | {"output_dir": "run"})
     assert not results_of("run")["is_held_out"]
 
 

@@ -1,4 +1,4 @@
-"""`trainbook evaluate` and `trainbook predict`, for the run of each notebook."""
+"""`trainbook evaluate` and `trainbook predict`, for each kind of task. test_every_task.py has the rest."""
 
 import json
 import os
@@ -14,7 +14,6 @@ from benchmarks.notebook_cells import run_cells
 from tests.support.edits import edited_copy, evaluation_of, predictions_of, scored_rows
 from tests.support.helpers import contents_of, results_of
 from tests.support.pictures import write_classes
-from tests.support.tiny import TINY
 from trainbook.cli import main
 from trainbook.readers.python_docs import python_docs
 from trainbook.readers.sources import SAMPLES
@@ -50,8 +49,18 @@ def new_rows(sample_reviews):
     return labelled(sample_reviews["test"])
 
 
-def tiny_run(name, request, **changes):
-    return run_cells(name, SHORT | TINY[name](request.getfixturevalue) | changes)
+@pytest.fixture
+def tiny_run(tiny):
+    """Leaves a notebook's run in `run`, and returns its variables."""
+
+    def make(name, **changes):
+        if changes:
+            return run_cells(name, SHORT | tiny(name).parameters | changes)
+        folder, variables = tiny(name).finished
+        shutil.copytree(folder, "run")
+        return variables
+
+    return make
 
 
 def test_some_of_the_classes_score_as_under_the_stock_pipeline(run, trained, new_rows, capsys):
@@ -183,8 +192,8 @@ run.record_task(Counter)
 
 
 @pytest.mark.parametrize("name", ["cnn_fashion_mnist", "fine_tune_photos"])
-def test_images_score_as_in_their_run(name, request, few_pictures, capsys):
-    tiny_run(name, request)
+def test_images_score_as_in_their_run(name, tiny_run, few_pictures, capsys):
+    tiny_run(name)
     assert evaluation_of("run", few_pictures / "test")["metrics"] == results_of("run")["metrics"]
     whole = evaluation_of("run", few_pictures)
     assert (whole["rows"], whole["left_out"]) == (18, {"trained_on": 30})
@@ -198,8 +207,8 @@ def test_images_score_as_in_their_run(name, request, few_pictures, capsys):
     assert "no class 'mauve'" in capsys.readouterr().err
 
 
-def test_questions_score_and_are_answered_as_in_their_run(request):
-    tiny_run("bert_squad", request)
+def test_questions_score_and_are_answered_as_in_their_run(tiny_run):
+    tiny_run("bert_squad")
     test, results = SAMPLES / "questions/test.json", results_of("run")
     assert evaluation_of("run", test)["metrics"] == pytest.approx(results["metrics"])
     assert evaluation_of("run", SAMPLES / "questions/train.json")["left_out"] == {"trained_on": 10}
@@ -211,18 +220,15 @@ def test_questions_score_and_are_answered_as_in_their_run(request):
 
 
 @pytest.fixture
-def split_text():
-    lines = "\n".join(python_docs()).splitlines()
-    Path("text").mkdir()
-    for name, part in {"train": lines[:60], "valid": lines[60:70], "test": lines[70:80]}.items():
-        Path(f"text/{name}.txt").write_text("\n".join(part) + "\n")
-    return lines
+def lines(split_text):
+    shutil.copytree(split_text, "text")
+    return "\n".join(python_docs()).splitlines()
 
 
-def test_words_score_as_in_their_run_and_copied_lines_do_not_count(request, split_text):
+def test_words_score_as_in_their_run_and_copied_lines_do_not_count(tiny_run, lines):
     with Path("text/test.txt").open("a") as file:
-        file.write("\n".join(split_text[:5]) + "\n")
-    tiny_run("word_lm", request, data="text")
+        file.write("\n".join(lines[:5]) + "\n")
+    tiny_run("word_lm", data="text")
     results, found = results_of("run"), evaluation_of("run", "text/test.txt")
     assert found["metrics"] == pytest.approx({name: results["metrics"][name] for name in found["metrics"]})
     assert found["rows"] + found["left_out"]["trained_on"] == results["data"]["rows"]["test"]
@@ -232,22 +238,22 @@ def test_words_score_as_in_their_run_and_copied_lines_do_not_count(request, spli
     assert main(["evaluate", "run", "text/train.txt"]) == 2
 
 
-def test_a_text_of_one_long_line_is_known_again(request, split_text):
-    Path("line.txt").write_text(" ".join(split_text[:200]))
-    tiny_run("word_lm", request, data="line.txt")
+def test_a_text_of_one_long_line_is_known_again(tiny_run, lines):
+    Path("line.txt").write_text(" ".join(lines[:200]))
+    tiny_run("word_lm", data="line.txt")
     found, tokens = evaluation_of("run", "line.txt"), results_of("run")["data"]["rows"]
     assert found["left_out"]["trained_on"] > 0.95 * tokens["train"]
 
 
-def test_masked_words_score_as_in_their_run(request, split_text):
-    tiny_run("bert_pretraining", request, data="text", max_eval_examples="all")
+def test_masked_words_score_as_in_their_run(tiny_run, lines):
+    tiny_run("bert_pretraining")
     assert evaluation_of("run", "text/valid.txt")["metrics"] == pytest.approx(results_of("run")["metrics"])
     whole = evaluation_of("run", "text")
     assert (whole["rows"], whole["left_out"]) == (20, {"trained_on": 60})
 
 
-def test_a_mixture_scores_as_in_its_run_and_prompts_get_replies(request):
-    notebook = tiny_run("t0_multitask", request)
+def test_a_mixture_scores_as_in_its_run_and_prompts_get_replies(tiny_run):
+    notebook = tiny_run("t0_multitask")
     found, results = evaluation_of("run", "sample:tasks"), results_of("run")
     assert (found["metrics"], found["rows"]) == (results["metrics"], results["data"]["rows"]["held_out"])
     Path("prompts.txt").write_text("\n".join(notebook["my_prompts"]))

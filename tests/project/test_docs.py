@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from tests.support.helpers import NOTEBOOKS, ROOT, TRAINING_NOTEBOOKS
+from tests.support.helpers import NOTEBOOKS, ROOT
+from tests.support.tiny import TRAINING_NOTEBOOKS
 from trainbook.launchers import gallery
 from trainbook.settings import Settings
 
@@ -29,7 +30,7 @@ def test_the_common_parameters_are_those_of_settings():
     assert parameters_on(ROOT / "docs" / "running.md") == Settings.model_fields.keys()
 
 
-@pytest.mark.parametrize("task", gallery.TASKS)
+@pytest.mark.parametrize("task", sorted({path.parent.name for path in TRAINING_NOTEBOOKS}))
 def test_a_tasks_page_has_its_notebooks_own_parameters_and_no_others(task):
     notebooks = [gallery.read(path) for path in TRAINING_NOTEBOOKS if path.parent.name == task]
     declared = {name for notebook in notebooks for name in gallery.parameter_values(notebook)}

@@ -14,8 +14,8 @@ from nbclient import NotebookClient
 
 from benchmarks.notebook_cells import run_cell, run_cells
 from tests.support.edits import edited_copy
-from tests.support.helpers import TRAINING_NOTEBOOKS, flags, largest_gap, log_of, results_of, succeed, weights_of
-from tests.support.tiny import TINY
+from tests.support.helpers import flags, largest_gap, log_of, results_of, succeed, weights_of
+from tests.support.tiny import every_notebook
 from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.launchers import gallery
 
@@ -47,9 +47,9 @@ class Kernel:
         return output.getvalue()
 
 
-@pytest.mark.parametrize("name", [path.stem for path in TRAINING_NOTEBOOKS])
-def test_every_cell_can_be_run_again_with_the_same_result(name, request):
-    parameters = SHORT | TINY[name](request.getfixturevalue)
+@every_notebook
+def test_every_cell_can_be_run_again_with_the_same_result(name, tiny):
+    parameters = SHORT | tiny(name).parameters
     run_cells(name, parameters | {"output_dir": "once"})
     kernel = Kernel(name, **parameters, output_dir="twice")
     training, printed = kernel.place_of("= train("), {}
@@ -106,9 +106,9 @@ def test_an_edited_preset_stops_the_training(kernel):
         kernel.run(1, kernel.training)
 
 
-@pytest.mark.parametrize("name", [path.stem for path in TRAINING_NOTEBOOKS])
-def test_running_all_again_with_other_settings_is_never_stopped(name, request):
-    kernel = Kernel(name, **SHORT | TINY[name](request.getfixturevalue) | {"max_steps": 1})
+@every_notebook
+def test_running_all_again_with_other_settings_is_never_stopped(name, tiny):
+    kernel = Kernel(name, **SHORT | tiny(name).parameters | {"max_steps": 1})
     training = kernel.place_of("= train(")
     kernel.run(*range(training))
     run_cell("scratch = settings.batch_size", kernel.variables)

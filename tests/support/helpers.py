@@ -6,12 +6,10 @@ from pathlib import Path
 import nbformat
 from safetensors.torch import load_file
 
-from scripts.floors import WALK_THROUGHS
+from scripts.notebook_checks import notebooks
 
 ROOT = Path(__file__).parents[2]
-# Found on disk and not through the package, so that a notebook that the package misses is still tested.
-NOTEBOOKS = sorted(path for path in ROOT.glob("[!.]*/*.ipynb") if path.parent.name != "runs")
-TRAINING_NOTEBOOKS = [path for path in NOTEBOOKS if path.stem not in WALK_THROUGHS]
+NOTEBOOKS = list(notebooks().values())
 TRAINBOOK = [sys.executable, "-m", "trainbook"]
 
 

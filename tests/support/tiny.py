@@ -1,35 +1,92 @@
-"""Parameters under which each notebook runs in seconds, as functions of `request.getfixturevalue`."""
+"""A notebook under the parameters that make it tiny, which the file beside it gives."""
 
-# What makes each notebook tiny. A new notebook fails here until it has an entry.
-TINY = {
-    "bert_yelp": lambda fixture: {
-        "model": fixture("tiny_bert"),
-        "max_train_examples": 30,  # so that an epoch's last batch has 2 rows, fewer than 3 workers
-        "head_learning_rate": 0.1,
-    },
-    "bert_pretraining": lambda fixture: {
-        "architecture": {"hidden_size": 32, "intermediate_size": 64, "hidden_dropout_prob": 0.1},
-        "vocab_size": 300,
-        # The killed run resumes from step 3, which is the boundary between these.
-        "phases": [{"length": 16, "share": 1}, {"length": 64, "share": 3}],
-    },
-    "word_lm": lambda fixture: {
-        "data": fixture("short_text"),
-        "embedding_size": 16,
-        "hidden_size": 24,
-        "layers": 2,
-        "bptt": 16,  # so that the first epoch ends within the run
-        "sampled_words": 20,
-        "extra_dropout": True,
-    },
-    "bert_squad": lambda fixture: {"model": fixture("tiny_bert"), "max_train_examples": 10, "max_length": 96},
-    "t0_multitask": lambda fixture: {"model": fixture("tiny_t5")("t5-v1.1"), "cap": 10},  # a short epoch
-    "cnn_fashion_mnist": lambda fixture: {"data": fixture("few_pictures"), "image_size": 8, "flip": True},
-    "fine_tune_photos": lambda fixture: {"data": fixture("few_pictures"), "model": fixture("tiny_dino")},
-}
-TINY["fine_tune_photos:ResNet"] = lambda fixture: {
-    "data": fixture("few_pictures"),
-    "model": fixture("tiny_resnet"),
-    "trained_share": 1,
-}
-TINY["word_lm:Transformer"] = lambda fixture: TINY["word_lm"](fixture) | {"model": "Transformer"}
+import re
+from contextlib import suppress
+from functools import cached_property
+
+import pytest
+import torch
+import transformers
+from transformers import AutoConfig, AutoModel, AutoProcessor
+
+from benchmarks.notebook_cells import run_cells
+from scripts.notebook_checks import ENDING, Checks, ChecksError, notebooks, read_checks
+from trainbook.readers.sources import SAMPLES
+from trainbook.storage import run_folder
+
+SHORT = {"max_steps": 3, "batch_size": 7}
+_PLACE = re.compile(r"\{(\w+)\}(?:/(.+))?")
+
+
+def _checks_or_blank(path):
+    """The notebook's own tests say what is wrong with its file. The other notebooks' still run."""
+    with suppress(ChecksError):
+        return read_checks(path.with_suffix(ENDING))
+    return Checks.model_construct()
+
+
+_CHECKS = {name: _checks_or_blank(path) for name, path in notebooks().items()}
+TRAINING_NOTEBOOKS = [path for name, path in notebooks().items() if not _CHECKS[name].walk_through]
+
+
+def _for_each(with_variants):
+    cases = []
+    for name in (path.stem for path in TRAINING_NOTEBOOKS):
+        marks = [] if _CHECKS[name].models else [pytest.mark.offline]  # a shrunk model's tokenizer is downloaded
+        variants = [f"{name}:{variant}" for variant in _CHECKS[name].variants if with_variants]
+        cases += [pytest.param(case, marks=marks) for case in (name, *variants)]
+    return pytest.mark.parametrize("name", cases)
+
+
+every_notebook = _for_each(with_variants=False)
+every_variant = _for_each(with_variants=True)
+
+
+class Tiny:
+    """A text in the file may start with a place: `{here}`, `{samples}`, one of its `models`, or a fixture."""
+
+    def __init__(self, path, request, variant=None):
+        self.name, self.path, self._request = path.stem, path, request
+        self.checks = read_checks(path.with_suffix(ENDING))
+        self.parameters = self.resolved(self.checks.tiny | (self.checks.variants[variant] if variant else {}))
+
+    @cached_property
+    def finished_parameters(self):
+        return SHORT | self.parameters | self.resolved(self.checks.evaluate.parameters)
+
+    @cached_property
+    def finished(self):
+        """The folder of a short run and the notebook's variables. Tests share them, so none may change them."""
+        folder = self._request.getfixturevalue("tmp_path_factory").mktemp(self.name) / "run"
+        variables = run_cells(self.name, self.finished_parameters | {"output_dir": folder})
+        run_folder.release()
+        return folder, variables
+
+    def resolved(self, value):
+        if isinstance(value, dict):
+            return {key: self.resolved(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.resolved(each) for each in value]
+        found = _PLACE.fullmatch(value) if isinstance(value, str) else None
+        return str(self._place(found[1]) / (found[2] or "")) if found else value
+
+    def _place(self, name):
+        if name in self.checks.models:
+            folder = self._request.getfixturevalue("tmp_path_factory").getbasetemp() / f"{self.name}-{name}"
+            model = self.checks.models[name]
+            return folder if folder.exists() else _save_shrunk(folder, self.resolved(model.like), model.changes)
+        return {"here": self.path.parent, "samples": SAMPLES}.get(name) or self._request.getfixturevalue(name)
+
+
+def _save_shrunk(folder, like, changes):
+    config = AutoConfig.from_pretrained(like, **changes)
+    torch.manual_seed(0)
+    build = getattr(transformers, config.architectures[0]) if config.architectures else AutoModel.from_config
+    model = build(config)
+    if model.can_generate():
+        with suppress(OSError):  # not every model has one
+            model.generation_config = transformers.GenerationConfig.from_pretrained(like)
+    processor = AutoProcessor.from_pretrained(like)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder

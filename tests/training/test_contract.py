@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 
 from tests.support.helpers import (
     ROOT,
-    TRAINING_NOTEBOOKS,
     contents_of,
     largest_gap,
     log_of,
@@ -21,16 +20,12 @@ from tests.support.helpers import (
     weights_of,
 )
 from tests.support.launches import Launch, free_ports, wait_until
-from tests.support.tiny import TINY
+from tests.support.tiny import every_variant
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
 
-# In fp32, rounding tips the odd one of a CNN's million activations over a ReLU or a max-pool, and that changes a
-# gradient by far more than rounding.
-IN_FLOAT64 = {"cnn_fashion_mnist"}
-THOROUGH = [path.stem for path in TRAINING_NOTEBOOKS if path.stem in ("bert_yelp", "word_lm")]
-AUGMENTED = [name for name in TINY if name.startswith(("cnn_fashion_mnist", "fine_tune_photos"))]
-every_notebook = pytest.mark.parametrize("name", sorted({*TINY, *(path.stem for path in TRAINING_NOTEBOOKS)}))
+THOROUGH = ["bert_yelp", "word_lm"]
+AUGMENTED = ["cnn_fashion_mnist", "fine_tune_photos", "fine_tune_photos:ResNet"]
 thoroughly = pytest.mark.parametrize("name", THOROUGH)
 launcher_alone = pytest.mark.parametrize("name", ["bert_yelp"])  # which does the same for any notebook
 
@@ -48,14 +43,15 @@ def leave_no_process():
 
 
 @pytest.fixture
-def start(name, request):
-    tiny = TINY[name](request.getfixturevalue)
-
+def start(name, tiny):
     def launch(parameters, **options):
-        if name in IN_FLOAT64 and parameters.get("training_args", {}).items() >= FP32_SGD.items():
+        if (
+            tiny(name).checks.compare_in_float64
+            and parameters.get("training_args", {}).items() >= FP32_SGD.items()
+        ):
             options["PYTHONSTARTUP"] = str(ROOT / "tests/support/double_precision.py")
         kept = {"training_args": parameters.get("training_args", {}) | {"save_total_limit": 2}}
-        return Launch(name.split(":")[0], SHORT | tiny | parameters | kept, **options)
+        return Launch(tiny(name).name, SHORT | tiny(name).parameters | parameters | kept, **options)
 
     return launch
 
@@ -105,14 +101,14 @@ def as_node(rank, port):
     return {f"PET_{name}": str(value) for name, value in names.items()}
 
 
-@every_notebook
+@every_variant
 def test_two_workers_match_one(start, unbroken, record_property):
     start(EXACT, workers=2).succeed()
     assert results_of("run")["workers"] == 2
     assert_same_result("run", unbroken(EXACT), record_property)
 
 
-@every_notebook
+@every_variant
 def test_a_killed_run_ends_bit_identical(name, start, unbroken):
     start({}, fault="pause:step:5:0").kill_when_paused()
     last_whole = 3
