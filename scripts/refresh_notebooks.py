@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 
 from trainbook.launchers import gallery
-from trainbook.launchers.worker import execute
+from trainbook.launchers.execution import execute
 
 DIGEST_KEY = "outputs_from_code"
 ROOT = Path(__file__).parents[1]

@@ -3,7 +3,6 @@ import os
 import shutil
 import tempfile
 from functools import cache
-from pathlib import Path
 
 # Before datasets is imported: the tests keep out of the user's cache and mirror.
 _CACHE = tempfile.mkdtemp(prefix="trainbook-tests-")
@@ -14,8 +13,6 @@ for _name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_",
     del os.environ[_name]
 os.environ |= dict.fromkeys(["KUBECONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], f"{_CACHE}/absent")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-_QUICK_START = str(Path(__file__).with_name("quick_start"))
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_QUICK_START, os.environ.get("PYTHONPATH")]))
 
 import pytest  # noqa: E402
 import torch  # noqa: E402

@@ -1,5 +1,15 @@
+"""The command as a process of its own: `trainbook`, or `python -m trainbook`."""
+
 import sys
 
-from trainbook.cli import main
+from trainbook import cli
+from trainbook.launchers import start_up
 
-sys.exit(main())
+
+def main() -> int:
+    start_up.hasten()
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

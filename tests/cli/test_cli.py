@@ -15,14 +15,6 @@ from trainbook.launchers.local import Layout
 pytestmark = pytest.mark.offline
 
 
-@pytest.mark.parametrize("argument", ["--help", "list"])
-def test_help_and_list_do_not_import_torch(argument):
-    done = succeed(sys.executable, "-X", "importtime", "-m", "trainbook", argument)
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "trainbook.cli" in imported
-    assert not {"torch", "transformers"} & imported
-
-
 def test_list_names_every_notebook(capsys):
     assert main(["list"]) == 0
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines()} == {path.stem for path in NOTEBOOKS}

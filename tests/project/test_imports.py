@@ -1,16 +1,24 @@
-"""Imports run one way, as docs/architecture.md draws them."""
+"""Imports run one way, as docs/architecture.md draws them, and a small job loads no large library."""
 
 import ast
+import pkgutil
+import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
 
 import pytest
 
-from tests.support.helpers import ROOT
+from tests.support.helpers import ROOT, succeed
+from trainbook import storage
 
 pytestmark = pytest.mark.offline
 CORE = {"run", "batches", "training", "packing", "inference"}
 OUTSIDE = {"cli", "clusters", "launchers", "readers", "pretraining", "word_lm", "t0", "squad", "images"}
+NAME_MODULES_AT_EXIT = """
+import atexit, sys
+before = set(sys.modules)
+atexit.register(lambda: print(*(name for name in set(sys.modules) - before if sys.modules[name]), file=sys.stderr))
+"""
 
 
 def test_no_imports_form_a_cycle_and_the_core_reaches_no_reader_launcher_or_task():
@@ -25,3 +33,23 @@ def test_no_imports_form_a_cycle_and_the_core_reaches_no_reader_launcher_or_task
         reached[module] = imports[module].union(*(reached[other] for other in imports[module]))
     assert {"launchers", "errors"} <= reached["cli"]
     assert {module: reached[module] & OUTSIDE for module in CORE} == {module: set() for module in CORE}
+
+
+def libraries_loaded_by(code):
+    """In a new process, and beyond the standard library and what Python loads by itself."""
+    modules = succeed(sys.executable, "-c", NAME_MODULES_AT_EXIT + code).stderr.split()
+    return {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("argument", ["--help", "--version", "list"])
+def test_help_and_list_load_no_library(argument):
+    command = f"import runpy; sys.argv[1:] = [{argument!r}]; runpy.run_module('trainbook', run_name='__main__')"
+    assert libraries_loaded_by(command) == {"trainbook"}
+
+
+def test_the_storage_the_launchers_and_the_clusters_load_no_torch():
+    modules = [f"trainbook.storage.{module.name}" for module in pkgutil.iter_modules(storage.__path__)]
+    modules += ["trainbook.cli.running", "trainbook.launchers.execution", "trainbook.clusters.node"]
+    loaded = libraries_loaded_by(f"import {', '.join(modules)}")
+    assert "psutil" in loaded
+    assert not {"torch", "transformers"} & loaded

@@ -17,17 +17,6 @@ _TEXT_PARAMETERS = re.compile(r"\w*data|data_config|model|output_dir|predict|pub
 _SYNTAX_FIX = "Write it as YAML or JSON."
 
 
-def add_notebook_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("notebook", metavar="NAME_OR_PATH", help="a name from `list`, or an .ipynb or .py file")
-    parser.add_argument(
-        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"),
-        help="set a parameter, overriding any file; lists and dicts are JSON or YAML",
-    )  # fmt: skip
-    parser.add_argument(
-        "-f", "--file", action="append", default=[], type=Path, help="read parameters from a YAML or JSON file"
-    )
-
-
 def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     from_files = {key: value for file in arguments.file for key, value in read_parameter_file(file).items()}
     return from_files | {key: parse_value(key, text) for key, text in arguments.parameter}

@@ -1,15 +1,19 @@
-"""Find, read and copy the notebooks."""
+"""Find, read and copy the notebooks. The libraries are imported late, since a list of notebooks needs none."""
+
+from __future__ import annotations
 
 import base64
+import json
 import re
 import shutil
+from importlib import import_module
 from pathlib import Path
-from typing import Any
-
-from nbformat import NotebookNode
+from typing import TYPE_CHECKING, Any
 
 from trainbook.errors import TrainbookError, first_line, unknown_name
-from trainbook.settings.parameter_cell import assignments
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 TASKS = ("text-classification", "language-modeling", "question-answering", "image-classification")
 _PICTURE = re.compile(r"(?<=\]\()figures/[\w.-]+\.png(?=\))")
@@ -36,19 +40,21 @@ def find(name_or_path: str) -> Path:
 
 def read(path: Path) -> NotebookNode:
     """A notebook or its `.py` twin."""
-    import jupytext
-
+    library = import_module("nbformat" if path.suffix == ".ipynb" else "jupytext")
     try:
-        return jupytext.read(path)
+        return library.read(path, as_version=4)
     except Exception as error:  # each format's parser has its own errors
         raise TrainbookError(f"{path} is not a notebook that Jupyter can open: {first_line(error)}.") from error
 
 
-def title(notebook: NotebookNode) -> str:
-    return notebook.cells[0].source.splitlines()[0].lstrip("# ")
+def title(path: Path) -> str:
+    first_cell = json.loads(path.read_bytes())["cells"][0]
+    return "".join(first_cell["source"]).splitlines()[0].lstrip("# ")
 
 
 def parameter_values(notebook: NotebookNode) -> dict[str, Any]:
+    from trainbook.settings.parameter_cell import assignments
+
     cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     try:
         return {name: value for cell in cells for name, value in assignments(cell.source).items()}

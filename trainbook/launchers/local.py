@@ -10,13 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import nbformat
 import psutil
 
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError
@@ -84,7 +83,7 @@ class Outcome:
 
 
 def launch(
-    notebook: nbformat.NotebookNode,
+    notebook: Mapping[str, Any],
     parameters: dict[str, Any],
     layout: Layout,
     folder: RunFolder | None,
@@ -103,7 +102,7 @@ def launch(
         handling_stop_signals(signals.append),
     ):
         job = Path(scratch)
-        nbformat.write(notebook, job / "notebook.ipynb")
+        (job / "notebook.ipynb").write_text(json.dumps(notebook))
         (job / "job.json").write_text(json.dumps({"parameters": parameters, "launcher": os.getpid()}))
         with (job / "stderr.log").open("wb") as log:
             # In a session of its own, so that Ctrl-C comes here alone and can be turned into a save.
@@ -213,7 +212,8 @@ def _watch(
                 for state in states:
                     with suppress(ProcessLookupError):
                         os.kill(state["pid"], signal.SIGTERM)
-            time.sleep(POLL_SECONDS)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(POLL_SECONDS)
         if process.poll() is not None:
             failures = [state for state in _worker_states(job) if state.get("error")]
     finally:

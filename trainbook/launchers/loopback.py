@@ -7,10 +7,13 @@ torchrun finds it there: stores of one process that are `multi_tenant` share the
 import os
 import socket
 
-from torch.distributed import TCPStore, run
+from trainbook.launchers import start_up
 
 
 def main() -> None:
+    start_up.hasten()
+    from torch.distributed import TCPStore, run
+
     host = os.environ["PET_MASTER_ADDR"]
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     server = socket.create_server((host, int(os.environ["PET_MASTER_PORT"])), family=family)

@@ -1,0 +1,67 @@
+"""`trainbook run`."""
+
+import argparse
+import shlex
+import sys
+from typing import Any
+
+from trainbook.cli.parameter_flags import given_parameters
+from trainbook.errors import TrainbookError
+from trainbook.launchers import gallery, local, start_up
+from trainbook.launchers.ending import conclude
+from trainbook.settings.parameter_cell import refuse_unknown
+from trainbook.storage import publishing
+from trainbook.storage.files import read_json
+from trainbook.storage.run_folder import RunFolder, check_output_dir
+
+
+def run(arguments: argparse.Namespace, argv: list[str]) -> int:
+    path = gallery.find(arguments.notebook)
+    notebook = gallery.read_standalone(path)
+    parameters = given_parameters(arguments)
+    declared = gallery.parameter_values(notebook)
+    refuse_unknown(parameters, declared)
+    if (publish := (declared | parameters).get("publish")) is not None:
+        publishing.check_url(publish)  # before the command is printed, or a report is begun
+    layout = local.Layout.from_environment(arguments.workers)
+
+    output_dir = (declared | parameters).get("output_dir")
+    check_output_dir(output_dir)
+    if parameters.keys() == {"output_dir", "predict"} and _predict_without_notebook(path.stem, **parameters):
+        return 0
+    folder = None
+    if layout.is_first_node:
+        folder = RunFolder.create(path.stem) if output_dir is None else RunFolder(str(output_dir))
+        with folder.claimed():  # a quick refusal, before the kernel starts and claims it for good
+            if "output_dir" in declared and output_dir is None:
+                parameters["output_dir"] = str(folder.path)
+                argv = [*argv, "-p", "output_dir", str(folder.path)]
+                print(f"If this run stops, resume it with: trainbook {shlex.join(argv)}", flush=True)
+
+    outcome = local.launch(notebook, parameters, layout, folder)
+    conclude(outcome, folder, declared | parameters)
+    if outcome.stopped:
+        print(f"Resume with: trainbook {shlex.join(argv)}", file=sys.stderr)
+    return outcome.exit_code
+
+
+def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any) -> bool:
+    """A finished run needs neither its notebook nor its data. False where only a user's notebook can tell how."""
+    folder = RunFolder(str(output_dir))
+    held = read_json(folder.results).get("notebook") if folder.finished_settings() else None
+    if predict is None or (notebook not in gallery.notebooks() and not (held and folder.task.exists())):
+        return False
+    if held is None:
+        raise TrainbookError(
+            f"output_dir {folder.path} holds no finished run to predict with. Check the path. To train first, "
+            "also give data or preset."
+        )
+    if held != notebook and notebook in gallery.notebooks():
+        raise TrainbookError(
+            f"{folder.path} holds a run of {held}. Run that notebook, or choose another output_dir."
+        )
+    from trainbook.predicting import commands  # which brings in torch
+
+    start_up.collect_as_usual()
+    commands.predict(folder.path, str(predict))
+    return True
