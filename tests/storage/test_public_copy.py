@@ -7,8 +7,9 @@ import nbformat
 import pytest
 
 from tests.support.finished_run import finished_run
-from tests.support.helpers import TRAINING_NOTEBOOKS, contents_of, outputs_of, results_of
+from tests.support.helpers import contents_of, outputs_of, results_of
 from tests.support.launches import Launch
+from tests.support.tiny import TRAINING_NOTEBOOKS
 from trainbook.cli import main
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
