@@ -4,7 +4,14 @@
 #   docker build -t REGISTRY/trainbook:TAG-determined --build-arg EXTRAS=determined .
 #
 # PyPI's torch brings its own CUDA libraries, so the one image serves CPUs and NVIDIA GPUs.
-FROM python:3.11-slim-bookworm
+FROM python:3.11-slim-bookworm AS base
+
+# Only the wheel goes into the image, so a user's own notebooks in this folder stay out of it.
+FROM base AS wheel
+COPY . /source/
+RUN pip wheel --no-deps --wheel-dir /wheel /source
+
+FROM base
 
 ARG EXTRAS=s3
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
@@ -13,8 +20,8 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 COPY requirements.txt /opt/trainbook/
 RUN grep -v -e '^-e' -e '^jupyterlab' -e '^nbmake' /opt/trainbook/requirements.txt > /opt/trainbook/pins.txt \
     && pip install -r /opt/trainbook/pins.txt
-COPY . /opt/trainbook/
-RUN pip install -c /opt/trainbook/pins.txt "/opt/trainbook[${EXTRAS}]"
+COPY --from=wheel /wheel/ /opt/trainbook/
+RUN pip install -c /opt/trainbook/pins.txt "$(ls /opt/trainbook/*.whl)[${EXTRAS}]"
 
 # A cluster may run the pod as any user, and the caches need a home.
 ENV HOME=/workspace USER=trainbook

@@ -12,7 +12,6 @@ from trainbook.launchers import gallery
 from trainbook.launchers.execution import execute
 
 DIGEST_KEY = "outputs_from_code"
-ROOT = Path(__file__).parents[1]
 
 
 def code_digest(notebook: nbformat.NotebookNode) -> str:
@@ -39,7 +38,17 @@ def refresh(twin: Path) -> None:
     twin.touch()  # Jupytext distrusts a pair whose notebook is newer than its twin
 
 
+def main(names: list[str]) -> None:
+    twins = gallery.twins()
+    for name in names:
+        if name not in twins:
+            sys.exit(
+                f"No task's folder has both {name}.py and {name}{gallery.CHECKS}. "
+                "docs/adding-a-notebook.md says where they go."
+            )
+    for name in names or twins:
+        refresh(twins[name])
+
+
 if __name__ == "__main__":
-    for path in sorted(twin for task in gallery.TASKS for twin in (ROOT / task).glob("*.py")):
-        if path.stem in sys.argv[1:] or not sys.argv[1:]:
-            refresh(path)
+    main(sys.argv[1:])

@@ -1,15 +1,5 @@
 root: README
 subtrees:
-  - caption: Notebooks
-    entries:
-      - file: image-classification/README
-        entries: [{ glob: image-classification/* }]
-      - file: text-classification/README
-        entries: [{ glob: text-classification/* }]
-      - file: language-modeling/README
-        entries: [{ glob: language-modeling/* }]
-      - file: question-answering/README
-        entries: [{ glob: question-answering/* }]
   - caption: Manual
     entries:
       - file: docs/running

@@ -15,16 +15,24 @@ from trainbook.errors import TrainbookError, first_line, unknown_name
 if TYPE_CHECKING:
     from nbformat import NotebookNode
 
-TASKS = ("text-classification", "language-modeling", "question-answering", "image-classification")
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the tasks' folders inside the package, and a checkout has them beside it.
+ROOT = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+CHECKS = ".checks.toml"
 _PICTURE = re.compile(r"(?<=\]\()figures/[\w.-]+\.png(?=\))")
 _PARAMETER_FILE = re.compile(r"configs/[\w.-]+\.yaml")
 
 
+def twins() -> dict[str, Path]:
+    """By name, from folders named like `text-classification`. A user's copy has no checks beside it."""
+    paths = sorted(ROOT.glob("*-*/*.py"))
+    return {path.stem: path for path in paths if path.with_suffix(CHECKS).exists()}
+
+
 def notebooks() -> dict[str, Path]:
-    """By name. A wheel has the task folders inside the package, and a checkout has them beside it."""
-    package = Path(__file__).parents[1]
-    root = package / "notebooks" if (package / "notebooks").is_dir() else package.parent
-    return {path.stem: path for task in TASKS for path in sorted((root / task).glob("*.ipynb"))}
+    """By name. A new twin has none until `make notebooks` has built it."""
+    paths = [twin.with_suffix(".ipynb") for twin in twins().values()]
+    return {path.stem: path for path in paths if path.exists()}
 
 
 def find(name_or_path: str) -> Path:
