@@ -36,6 +36,7 @@ def test_the_averages_by_kind():
 
 def test_the_interval_counts_passages_and_not_questions():
     # Fifty passages score 100 and fifty 0: a standard error of 5.025, and Student's t for 99 is 1.984.
+    # A thousand resamples estimate that error to about 2%.
     for copies in (1, 10):
         scores = squad_scores(["", "x"] * 50 * copies, [[]] * 100 * copies, list(range(100)) * copies)
-        assert (scores["f1_low"], scores["f1_high"]) == pytest.approx((40.03, 59.97), abs=0.01)
+        assert (scores["f1_low"], scores["f1_high"]) == pytest.approx((40.03, 59.97), abs=0.5)

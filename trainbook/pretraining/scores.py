@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from scipy.stats import t as student_t
 from torch import Tensor, nn
 
 from trainbook.batches import Batch, Collate, Prepare, Row, Rows
 from trainbook.errors import TrainbookError
 from trainbook.inference import map_batches
+from trainbook.intervals import interval_of_mean
 
 POSITIONS_PER_BIN = 32
 CONTEXT_TOKENS = 8
@@ -50,8 +50,8 @@ class Scores:
 
     @property
     def metrics(self) -> dict[str, float]:
-        loss, margin = float(self.targets["loss"].mean()), self._margin()
-        metrics = {"mlm_loss": loss, "mlm_loss_low": loss - margin, "mlm_loss_high": loss + margin}
+        # The tokens of an example are alike, so they are drawn together.
+        metrics = interval_of_mean(self.targets["loss"], groups=self.targets["example"]).named("mlm_loss")
         metrics["masked_accuracy"] = float(np.mean(self.targets["guess"] == self.targets["label"]))
         return metrics | ({"pair_accuracy": float(self.pairs_right.mean())} if len(self.pairs_right) else {})
 
@@ -62,14 +62,6 @@ class Scores:
         return {
             f"loss_from_{first}": float(loss) for first, loss in self.targets["loss"].groupby(bins).mean().items()
         }
-
-    def _margin(self) -> float:
-        """Half of a 95% interval. The tokens of an example are alike, so each example counts as one draw."""
-        excess = self.targets["loss"] - self.targets["loss"].mean()
-        sums = excess.groupby(self.targets["example"]).sum()
-        draws = sums if len(sums) > 1 else excess
-        standard_error = draws.std() * np.sqrt(len(draws)) / len(excess)
-        return float(student_t.ppf(0.975, len(draws) - 1) * standard_error)
 
 
 def score_model(model: nn.Module, predict: Predict, examples: Rows, collate: Collate, batch_size: int) -> Scores:

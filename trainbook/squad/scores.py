@@ -4,10 +4,12 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t as student_t
+
+from trainbook.intervals import interval_of_mean
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
@@ -21,7 +23,7 @@ def compare(prediction: str, answers: Sequence[str]) -> tuple[float, float]:
 
 
 def squad_scores(
-    predictions: Sequence[str], answers: Sequence[Sequence[str]], passages: Sequence[object] | None = None
+    predictions: Sequence[str], answers: Sequence[Sequence[str]], passages: Any = None
 ) -> dict[str, float]:
     """Overall, and for whichever of the answerable and the unanswerable questions there are.
 
@@ -32,8 +34,7 @@ def squad_scores(
     )
     scores = {"f1": float(each["f1"].mean())}
     if passages is not None:
-        margin = _margin(each["f1"], passages)
-        scores |= {"f1_low": max(scores["f1"] - margin, 0.0), "f1_high": min(scores["f1"] + margin, 100.0)}
+        scores = interval_of_mean(each["f1"], groups=passages).named("f1", 0.0, 100.0)
     scores["exact"] = float(each["exact"].mean())
     is_answerable = np.array([len(texts) > 0 for texts in answers])
     for kind, part in {"answerable": each[is_answerable], "unanswerable": each[~is_answerable]}.items():
@@ -50,13 +51,3 @@ def _overlap(guess: list[str], truth: list[str]) -> float:
     if not guess and not truth:
         return 1.0
     return 2 * (Counter(guess) & Counter(truth)).total() / (len(guess) + len(truth))
-
-
-def _margin(scores: pd.Series, passages: Sequence[object]) -> float:
-    """Questions on one passage are alike, so each passage counts as one draw."""
-    excess = scores - scores.mean()
-    sums = excess.groupby(pd.Series(list(passages), dtype=object).factorize()[0]).sum()
-    draws = sums if len(sums) > 1 else excess
-    if len(draws) < 2:
-        return 100.0
-    return float(student_t.ppf(0.975, len(draws) - 1) * draws.std() * np.sqrt(len(draws)) / len(scores))

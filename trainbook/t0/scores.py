@@ -1,11 +1,15 @@
 """Held-out accuracy before and after training, with intervals from resampling rows."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-RESAMPLES = 2000
+from trainbook.intervals import Interval, interval
+
 MEAN = "mean of all"
+_LOWEST = {"before": 0.0, "after": 0.0, "gain": -1.0}
 
 
 def held_out_scores(answers: pd.DataFrame) -> pd.DataFrame:
@@ -15,19 +19,21 @@ def held_out_scores(answers: pd.DataFrame) -> pd.DataFrame:
     place as `label`, and whether the model was right `before` and `after`. A row is resampled whole, with all its
     templates and both models' answers, so the interval of `gain` is a paired one.
     """
-    random, samples, guesses = np.random.default_rng(0), {}, {}
+    lines, found = {}, {}
     for name, own in answers.groupby("data_set", sort=False):
-        samples[name] = _resampled_medians(own, random)
         commonest = own.groupby("template")["label"].agg(lambda labels: labels.value_counts(normalize=True).max())
-        guesses[name] = np.array([(1 / own["choices"]).mean(), commonest.median()])
-    samples[MEAN], guesses[MEAN] = (np.mean(list(each.values()), axis=0) for each in (samples, guesses))
-    lines = {}
-    for name, sample in samples.items():
-        before, after = sample.T
-        lines[name] = dict(zip(["chance", "majority"], guesses[name], strict=True))
-        for column, values in {"before": before, "after": after, "gain": after - before}.items():
-            low, high = np.quantile(values[1:], [0.025, 0.975])
-            lines[name] |= {column: values[0], f"{column}_low": low, f"{column}_high": high}
+        lines[name] = {"chance": (1 / own["choices"]).mean(), "majority": commonest.median()}
+        table = own.pivot(index="row", columns="template", values=["before", "after"]).astype(float)
+        found[name] = {
+            "before": interval(_median_accuracy, table["before"]),
+            "after": interval(_median_accuracy, table["after"]),
+            "gain": interval(_median_accuracy, table["after"], against=table["before"]),
+        }
+    lines[MEAN] = pd.DataFrame(lines).mean(axis=1).to_dict()
+    found[MEAN] = {column: _mean_of([each[column] for each in found.values()]) for column in _LOWEST}
+    for name, line in lines.items():
+        for column, lowest in _LOWEST.items():
+            line |= found[name][column].named(column, lowest, 1.0)
     return pd.DataFrame(lines).T
 
 
@@ -36,13 +42,13 @@ def headline_scores(scores: pd.DataFrame, column: str) -> dict[str, float]:
     return {f"held_out_accuracy{end}": float(scores[column + end].iloc[-1]) for end in ("", "_low", "_high")}
 
 
-def _resampled_medians(answers: pd.DataFrame, random: np.random.Generator) -> NDArray[np.float64]:
-    """(1 + RESAMPLES, before and after). The first line is of the rows as they are."""
-    table = answers.pivot(index="row", columns="template", values=["before", "after"]).astype(float)
-    right, asked, rows = table.fillna(0).to_numpy(), table.notna().to_numpy(float), len(table)
-    accuracies = []
-    for sample in range(1 + RESAMPLES):
-        times = np.bincount(random.integers(rows, size=rows), minlength=rows) if sample else np.ones(rows)
-        with np.errstate(invalid="ignore"):  # a template that skips most rows may get none
-            accuracies.append((times @ right) / (times @ asked))
-    return np.nanmedian(np.reshape(accuracies, (1 + RESAMPLES, 2, -1)), axis=2)
+def _median_accuracy(is_right: NDArray[np.float64]) -> float:
+    """`is_right` is (rows, templates), and NaN where a template skips a row. One that skips most may get none."""
+    asked = np.isfinite(is_right).sum(0)
+    return float(np.median(np.nansum(is_right, 0)[asked > 0] / asked[asked > 0]))
+
+
+def _mean_of(intervals: list[Interval]) -> Interval:
+    """The data sets are independent, so their margins add up as the sides of a right triangle do."""
+    values, margins = zip(*intervals, strict=True)
+    return Interval(float(np.mean(values)), math.hypot(*margins) / len(margins))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.stats import t as student_t
 from torch import Tensor, nn
 
 from trainbook.batches import Batch
 from trainbook.inference import map_batches
+from trainbook.intervals import interval_of_mean
 
 # Held-out text is read in passages side by side. Each starts without a state, so they are long.
 PASSAGE_TOKENS = 8192
@@ -52,16 +52,12 @@ def features_of(model: nn.Module, words: Tensor, bptt: int) -> Tensor:
 
 def perplexities(losses_by_split: Mapping[str, NDArray[np.floating]]) -> dict[str, float]:
     """`SPLIT_perplexity` from each token's loss, with its 95% interval as `_low` and `_high`."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for split, losses in losses_by_split.items():
         # Neighbouring tokens are alike, so a stretch of them counts as one draw.
-        draws = [
-            each.mean()
-            for each in np.array_split(losses, max(len(losses) // TOKENS_PER_DRAW, min(len(losses), 8)))
-        ]
-        margin = student_t.ppf(0.975, len(draws) - 1) * np.std(draws, ddof=1) / math.sqrt(len(draws))
-        for suffix, shift in {"": 0, "_low": -margin, "_high": margin}.items():
-            metrics[f"{split}_perplexity{suffix}"] = math.exp(min(losses.mean() + shift, 700))
+        stretches = max(len(losses) // TOKENS_PER_DRAW, min(len(losses), 8))
+        loss = interval_of_mean(losses, groups=np.arange(len(losses)) * stretches // len(losses))
+        metrics |= {name: math.exp(min(each, 700)) for name, each in loss.named(f"{split}_perplexity").items()}
     return metrics
 
 
