@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
+from tqdm import tqdm
 
 from trainbook import workers
 
@@ -48,7 +49,10 @@ def format_duration(seconds: float) -> str:
 
 
 class Progress:
-    """The bar is plain HTML that replaces itself, so a saved notebook holds its last state alone."""
+    """tqdm's meter, but not its bars: the notebook's one is a widget, and the terminal's floods a log.
+
+    This bar is plain HTML that replaces itself, so a saved notebook holds its last state alone.
+    """
 
     def __init__(self, title: str, total: int, done: int = 0, keep: bool = True, in_percent: bool = False) -> None:
         self.title, self.total, self.keep, self.in_percent = title, total, keep, in_percent
@@ -61,20 +65,26 @@ class Progress:
             return
         now, finished = time.monotonic(), done >= self.total
         elapsed = now - self._started
-        left = elapsed / max(done - self._first, 1) * (self.total - done)
-        timing = f"took {format_duration(elapsed)}" if finished else f"ETA {format_duration(left)}"
-        amount = f"{done / self.total:.0%}" if self.in_percent else f"{done:,}/{self.total:,}"
-        text = ", ".join(filter(None, [f"{self.title} {amount}", note, timing]))
-        if self._bar and (finished or now - self._last_bar >= BAR_SECONDS):
-            self._last_bar = now
+        is_bar_due = finished or now - self._last_bar >= BAR_SECONDS
+        if self._bar and is_bar_due:
+            self._last_bar, text = now, self._text(done, elapsed, note)
             markup = f'<progress value="{done}" max="{self.total}"></progress> {html.escape(text)}'
             shown = {"text/html": markup, "text/plain": text}
             self._bar.update({} if finished and not self.keep else shown, raw=True)
+
         # Lines thin out as a run ages, so that days of training leave a short log.
-        line_is_due = now - self._last_line >= min(max(LINE_SECONDS, elapsed / 20), 600)
-        if line_is_due or (self.keep and (finished or done == self._first + 3)):
+        is_line_due = now - self._last_line >= min(max(LINE_SECONDS, elapsed / 20), 600)
+        if is_line_due or (self.keep and (finished or done == self._first + 3)):
             self._last_line = now
-            _to_terminal(text)
+            _to_terminal(self._text(done, elapsed, note))
+
+    def _text(self, done: int, elapsed: float, note: str) -> str:
+        amount = "{percentage:.0f}%" if self.in_percent else "{n:,}/{total:,}"
+        timing = "took {elapsed}" if done >= self.total else "ETA {remaining}"
+        form, total = f"{{desc}} {amount}{{postfix}}, {timing}", max(self.total, done)
+        return tqdm.format_meter(
+            done, total, elapsed, prefix=self.title, postfix=note, initial=self._first, bar_format=form
+        )
 
 
 def quiet_libraries() -> None:
