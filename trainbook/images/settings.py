@@ -1,19 +1,16 @@
 """The parameters that both image notebooks have, and the length of their runs."""
 
-import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
 from trainbook.batches import Batches
-from trainbook.progress import say
 from trainbook.settings import Settings
+from trainbook.training import planning
 
 
 class ImageSettings(Settings):
     """`auto_images` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
-
-    FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {"max_unreadable_share"}
 
     data_config: str | None = None
     predict: str | None = None
@@ -23,10 +20,7 @@ class ImageSettings(Settings):
     auto_epochs: PositiveInt
 
 
-def plan_steps(settings: ImageSettings, batches: Batches) -> int:
+def plan_steps(settings: Settings, batches: Batches) -> int:
     """`auto` is a whole number of epochs, and at least one, so it leaves no image unread."""
     fitting = min(max(round(settings.auto_images / len(batches.rows)), 1), settings.auto_epochs)
-    epochs = fitting if settings.epochs == "auto" else settings.epochs
-    steps = math.ceil(epochs * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-    say(f"{steps:,} steps of {settings.batch_size} images: {steps / batches.steps_per_epoch:.2f} epochs.")
-    return steps
+    return planning.plan_steps(settings, batches, auto_epochs=fitting)

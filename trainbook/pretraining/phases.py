@@ -7,18 +7,18 @@ from itertools import accumulate, pairwise
 from trainbook.batches import Batches, PhasedBatches
 from trainbook.pretraining.settings import PretrainingSettings
 from trainbook.progress import format_duration, say
+from trainbook.training.planning import count_steps
 
 
 def plan_steps(settings: PretrainingSettings, phases: Sequence[Batches]) -> list[int]:
     """The steps of each phase. `epochs` counts the passes of all the phases together."""
     shares = [phase.share / sum(each.share for each in settings.phases) for phase in settings.phases]
     epochs_per_step = sum(share / batches.steps_per_epoch for share, batches in zip(shares, phases, strict=True))
-    epochs = settings.auto_epochs if settings.epochs == "auto" else settings.epochs
-    total = max(math.ceil(round(epochs / epochs_per_step, 6)), len(phases))
-    if settings.max_steps is not None:
-        total = settings.max_steps
-    elif settings.epochs == "auto":
-        total = min(total, settings.auto_steps)
+    steps_per_epoch = (1 - 1e-12) / epochs_per_step  # a hair less, or a rounding error could add a step
+    auto_steps = max(math.ceil(settings.auto_epochs * steps_per_epoch), len(phases))
+    total = count_steps(settings, steps_per_epoch, min(auto_steps, settings.auto_steps))
+    if settings.max_steps is None and settings.epochs != "auto":
+        total = max(total, len(phases))
     return share_out(total, shares)
 
 

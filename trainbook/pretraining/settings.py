@@ -22,7 +22,7 @@ from transformers.activations import ACT2FN
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.run.training_args import refuse_scheduler_keys
-from trainbook.settings import FromText, Settings, expected_instead, parse_text
+from trainbook.settings.common import FromText, Settings, expected_instead, parse_text
 
 _Rate = Annotated[float, Field(ge=0, lt=1)]
 _ARCHITECTURE: dict[str, Any] = {

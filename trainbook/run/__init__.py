@@ -1,5 +1,6 @@
 """One run of a notebook: its settings, its workers, its folder and its results."""
 
-from trainbook.run.run import OfficialForm, Run
+from trainbook.run.finishing import OfficialForm
+from trainbook.run.run import Run
 
 __all__ = ["OfficialForm", "Run"]

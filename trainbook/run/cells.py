@@ -4,17 +4,15 @@ import ast
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from trainbook.errors import TrainbookError
 from trainbook.run.cell_flow import CellFlow, statements
-from trainbook.settings.parameter_cell import assignments
+from trainbook.settings.parameter_cell import assignments, executed_cells, find_parameters
 from trainbook.storage.credentials import names_a_secret
 
-_TWIN_CELL = re.compile(r"^# %%.*\n", re.MULTILINE)
-_RECORDING = re.compile(r"\brun\.record_\w+")
+_RECORDING = re.compile(r"\brun\.(?:record_\w+|read\b)")
 # The notebook as it stood each time that this kernel started a run.
 _starts: list["Cells"] = []
 
@@ -25,7 +23,7 @@ class Cells:
     def __init__(self, variables: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.variables, self._settings = variables, settings
         self._position = len(self._executed)
-        declared = _parameters_cell(self._executed, settings)
+        declared = find_parameters(self._executed, settings)
         self._parameters = {name: _as_json(variables.get(name)) for name in declared}
         setting_up = [place for place, cell in enumerate(self._executed) if ".from_notebook(" in cell]
         self._places = {self._position - 1, *setting_up[-1:]}
@@ -58,7 +56,7 @@ class Cells:
         if "In" not in self.variables:
             return
         executed = self._executed
-        again = f"Run the cell that holds `{_line_with('Run(', executed[self._position - 1])}` again"
+        again = f"Run the cell that holds `{_line_with(' Run', executed[self._position - 1])}` again"
         for name in (name for cell in executed[self._position :] for name in self._parameters_set_by(cell)):
             before, now = self._parameters.get(name), _as_json(self.variables.get(name))
             if before != now:
@@ -84,10 +82,7 @@ class Cells:
 
     @property
     def _executed(self) -> list[str]:
-        if "In" in self.variables:
-            return list(self.variables["In"])
-        script = Path(self.variables.get("__file__") or "")
-        return _TWIN_CELL.split(script.read_text(encoding="utf-8")) if script.is_file() else []
+        return executed_cells(self.variables)
 
     def _parameters_set_by(self, cell: str) -> list[str]:
         """All of the parameters cell's. Of any other cell, only if it does nothing but set parameters."""
@@ -96,15 +91,6 @@ class Cells:
         if len(known) > max(len(self._parameters) / 2, 1):
             return names
         return names if known == names and all(map(_sets_a_constant, statements(cell))) else []
-
-
-def _parameters_cell(cells: list[str], settings: Collection[str]) -> list[str]:
-    """The names in the cell that sets the most settings, as it last ran."""
-    candidates = [_assigned(cell) for cell in reversed(cells) if not re.search(r"\bRun\(", cell)]
-    counts = [sum(name in settings for name in names) for names in candidates]
-    # An edit may have taken a line or two out of it.
-    found = (names for names, count in zip(candidates, counts, strict=True) if count > max(max(counts) / 2, 1))
-    return next(found, [])
 
 
 def _stale(problem: str) -> TrainbookError:

@@ -2,46 +2,33 @@
 
 import inspect
 import json
-import platform
-import shutil
 import time
-from collections.abc import Callable, Mapping
-from importlib.metadata import version
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
 
-import trainbook
 from trainbook import workers
 from trainbook.errors import RunFolderError
-from trainbook.history import History, started_from_same_kind
+from trainbook.history import History
 from trainbook.progress import quiet_libraries, say
 from trainbook.run import training_args
 from trainbook.run.cells import Cells
-from trainbook.run.model_card import model_card
-from trainbook.run.saving.models import Trial, has_weights, save_model, saved_weights
+from trainbook.run.finishing import Processor, write_everything
+from trainbook.run.saving.models import Trial
 from trainbook.run.saving.source import snapshot_source
 from trainbook.settings import Settings
+from trainbook.settings.inferred import settings_class
 from trainbook.storage import publishing, run_folder
-from trainbook.storage.files import read_json, write_json, write_whole
+from trainbook.storage.files import write_whole
 from trainbook.storage.full_disk import writing
-from trainbook.storage.run_folder import ANOTHER_FOLDER, RunFolder
-from trainbook.workers.hardware import device_name
+from trainbook.storage.run_folder import RunFolder
 
+T = TypeVar("T")
 Metrics = Mapping[str, Any]
 Recipe = Mapping[str, Any]
-
-
-class Processor(Protocol):
-    """A tokenizer, a vocabulary, or whatever else prepares a model's input."""
-
-    def save_pretrained(self, folder: Path, /) -> Any: ...
-
-
-class OfficialForm(dict[str, Any]):
-    """Predictions in a format that others define. They are written as they are, with no `format_version`."""
 
 
 class Run:
@@ -49,8 +36,9 @@ class Run:
 
     def __init__(self, notebook: str, settings: Settings) -> None:
         quiet_libraries()
-        self.notebook, self.settings = notebook, settings
-        self.cells = Cells(inspect.stack(0)[1].frame.f_globals, settings.model_dump(mode="json"))
+        self.notebook = notebook
+        self.settings: Any = settings  # each notebook's has fields of its own
+        self.cells = Cells(_notebook_variables(), settings.model_dump(mode="json"))
         self.is_main = workers.is_main()
         self.options = training_args.check(settings.training_args)
         workers.connect(training_args.uses_cpu(self.options))
@@ -60,11 +48,12 @@ class Run:
         self.steps = 0
         self.seconds_per_step: float | None = None  # known once this process has trained
         self.trial: Trial | None = None  # what a saved model is checked on, known once `train` is called
+        self.adapter_weights: dict[str, torch.Tensor] = {}  # of a PEFT model, known once it is trained
         self._started, self._earlier_seconds = time.monotonic(), 0.0
-        self._history: History | None = None
+        self.history: History | None = None
         self._task: dict[str, Any] = {}
-        self._task_source: str | None = None
-        self._data: dict[str, Any] = {}
+        self.task_source: str | None = None
+        self.data: dict[str, Any] = {}
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
         if settings.publish and self.is_main:
             publishing.reserve(self.folder, settings.publish)
@@ -72,6 +61,24 @@ class Run:
         say(f"{notebook}, preset {settings.preset}: training on {where} in {self.precision}.")
         if self.device.type == "cuda" and workers.count() == 1 and (gpus := torch.cuda.device_count()) > 1:
             say(f"This uses one of {gpus} GPUs. For all of them: trainbook run {notebook} --workers {gpus}")
+
+    @classmethod
+    def from_notebook(
+        cls,
+        notebook: str,
+        variables: Mapping[str, Any],
+        presets: Mapping[str, Sequence[Any]],
+        allowed: Mapping[str, Any] | None = None,
+        checks: type[Settings] = Settings,
+    ) -> "Run":
+        """Start a run from the parameters in `variables`, the notebook's `globals()`, and from its presets.
+
+        A parameter takes its type from its row of `presets`, or else from its value in the parameters cell.
+        `allowed` narrows that to a list of choices, or to `at_least(n)` or `between(a, b)`. `checks` is a task's
+        own `Settings`, where its parameters depend on each other.
+        """
+        kind = settings_class(variables, presets, allowed or {}, base=checks)
+        return cls(notebook, kind.from_notebook(variables, presets))
 
     @property
     def output_dir(self) -> str:
@@ -89,6 +96,22 @@ class Run:
     def count_earlier_time(self, seconds: float) -> None:
         self._started, self._earlier_seconds = time.monotonic(), seconds
 
+    def read(self, reader: Callable[..., T], /, **arguments: Any) -> T:
+        """Call `reader` once on each machine, and record what it read. All workers must call it.
+
+        It is given each setting that it has a parameter for, unless `arguments` has one of that name.
+        """
+        settings = dict(self.settings) | {"config": getattr(self.settings, "data_config", None)}
+        wanted = {name: settings[name] for name in inspect.signature(reader).parameters if name in settings}
+        data: Any = self.compute_once(reader, **(wanted | arguments))
+        source = getattr(data, "source", self.settings.data)
+        self.record_data(source, data.rows, data.fingerprint, getattr(data, "history", None))
+        return data
+
+    def compute_once(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """For slow work, such as a baseline, that a machine's workers should not each repeat. All must call it."""
+        return workers.once_per_machine(function, *args, **kwargs)
+
     def record_data(
         self, source: str, rows: Mapping[str, int], fingerprint: str, history: History | None = None
     ) -> None:
@@ -96,8 +119,8 @@ class Run:
 
         The reader's `history` is saved with the model, so that no later score uses a row that it trained on.
         """
-        self._data = {"source": source, "rows": dict(rows), "fingerprint": fingerprint}
-        self._history = history
+        self.data = {"source": source, "rows": dict(rows), "fingerprint": fingerprint}
+        self.history = history
         if self.is_main and self.settings.output_dir is not None and self.folder.holds_training:
             self._refuse_other_data()
 
@@ -130,37 +153,14 @@ class Run:
         """
         if not self.is_main:
             return
+        scores = {"metrics": dict(metrics), "baseline": dict(baseline), **extra_results}
         with self.folder.claimed(), writing(f"the model in {self.folder.path}"):
-            was_finished = self.folder.is_finished
-            results = self._results() | {"metrics": dict(metrics), "baseline": dict(baseline), **extra_results}
-            results["is_held_out"] = self._is_held_out(results)
-            if not was_finished:
-                self._save_model(model, processor)
-                write_whole(self.folder.code, self.cells.code())
-            elif not has_weights(model, saved_weights(model, self.folder.model)):
-                raise RunFolderError(
-                    f"{self.folder.path} is finished, and these scores are not its model's. {ANOTHER_FOLDER}"
-                )
-            self._save_for_later_use(results, was_finished)
-            if isinstance(predictions, OfficialForm):
-                write_whole(self.folder.predictions, json.dumps(predictions, indent=2) + "\n")
-            elif predictions is not None:
-                write_json(self.folder.predictions, predictions)
-            write_json(self.folder.results, results)
-            if not was_finished and "save_total_limit" not in self.options:
-                self.folder.remove_checkpoints()
+            write_everything(self, model, processor, scores, predictions)
         print(f"Saved the model and results in {self.folder.path}")
         if url := self.settings.publish:
             has_labelled = bool(getattr(self.settings, "predict", None))
             publishing.publish(self.folder, url, outputs=self.settings.publish_outputs, predictions=has_labelled)
             print(f"Published them to {url}")
-
-    def try_saving(self, model: torch.nn.Module) -> None:
-        """Refuse a model that `finish` could not save. For `train`, on worker 0, before the first step."""
-        try:
-            self._save_draft(model)
-        finally:
-            shutil.rmtree(self.folder.draft_model, ignore_errors=True)
 
     def bind(self, recipe: Recipe, describe_change: Callable[[Recipe, Recipe], str | None]) -> Path:
         """Tie the folder to the training that is about to start. For `train`, on worker 0."""
@@ -180,7 +180,7 @@ class Run:
                 raise RunFolderError(f"{self.folder.path} holds a run with {difference}. {self.folder.way_out}")
         if not self.folder.holds_training:
             self.folder.remember(
-                notebook=self.notebook, settings=self._binding_settings(), data=self._data, recipe=recipe
+                notebook=self.notebook, settings=self._binding_settings(), data=self.data, recipe=recipe
             )
             write_whole(self.folder.code, self.cells.code())
         return self.folder.path
@@ -190,7 +190,7 @@ class Run:
             name: self.cells.variables.get(getattr(each, "__name__", ""), each)
             for name, each in self._task.items()
         }
-        self._task_source = snapshot_source(latest, model_folder=self.folder.model.name)
+        self.task_source = snapshot_source(latest, model_folder=self.folder.model.name)
 
     def _claim_folder(self, output_dir: str | None) -> Path:
         folder = RunFolder.create(self.notebook) if output_dir is None else RunFolder(output_dir)
@@ -213,80 +213,18 @@ class Run:
         return settings | {f"training_args.{name}": value for name, value in options.items()}
 
     def _data_differs(self) -> bool:
-        return self.folder.recorded()["data"].get("fingerprint") != self._data.get("fingerprint")
+        return self.folder.recorded()["data"].get("fingerprint") != self.data.get("fingerprint")
 
     def _refuse_other_data(self) -> None:
         if self._data_differs():
             before = self.folder.recorded()["data"].get("source")
             raise RunFolderError(
-                f"{self.folder.path} holds a run on other data: the rows of {self._data.get('source')} "
+                f"{self.folder.path} holds a run on other data: the rows of {self.data.get('source')} "
                 f"are not those that it read from {before}. {self.folder.way_out}"
             )
 
-    def _results(self) -> dict[str, Any]:
-        if self.folder.is_finished:
-            results = read_json(self.folder.results)  # the workers, time and versions that did the training
-            return results | {"data": results["data"] | {"rows": self._data.get("rows", {})}}
-        libraries = {name: version(name) for name in ("torch", "transformers", "datasets", "accelerate")}
-        settings = self.settings.model_dump(mode="json") | self.cells.added_parameters
-        return {
-            "notebook": self.notebook,
-            "settings": settings | {"training_args": self.options},
-            "data": self._data,
-            "last_validation": self._last_validation(),
-            "workers": workers.count(),
-            "device": {"type": self.device.type, "name": device_name(self.device)},
-            "precision": self.precision,
-            "steps": self.steps,
-            "seconds": round(self.seconds, 1),
-            "versions": {
-                "python": platform.python_version(),
-                "trainbook": trainbook.__version__,
-                **libraries,
-            },
-        }
 
-    def _last_validation(self) -> dict[str, float]:
-        lines = self.folder.log.read_text(encoding="utf-8").splitlines() if self.folder.log.exists() else []
-        last = json.loads(lines[-1]) if lines else {}  # the last step always validates
-        return {name.removeprefix("validation_"): last[name] for name in last if name.startswith("validation_")}
-
-    def _is_held_out(self, results: Mapping[str, Any]) -> bool:
-        if self._history is not None:
-            return self._history.is_held_out
-        if not started_from_same_kind(self.settings.model, results):
-            return True
-        say(
-            f"{self.settings.model} may have trained on these test rows, so the scores are NOT known to be "
-            "held-out. To leave such rows out, give the reader `model` and record_data its `history`."
-        )
-        return False
-
-    def _save_draft(self, model: torch.nn.Module) -> None:
-        names = self.cells.variables.get("label_names")
-        save_model(model, self.folder.draft_model, self.trial, names if isinstance(names, list) else [])
-
-    def _save_model(self, model: torch.nn.Module, processor: Processor | None) -> None:
-        draft = self.folder.draft_model
-        try:
-            self._save_draft(model)
-            if processor is not None:
-                processor.save_pretrained(draft)
-            for weights in draft.glob("*.safetensors"):  # written for their owner alone, whatever the umask
-                shutil.copymode(draft / "config.json", weights)
-            shutil.rmtree(self.folder.model, ignore_errors=True)  # left by a kill just before results.json
-            draft.rename(self.folder.model)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-
-    def _save_for_later_use(self, results: Mapping[str, Any], was_finished: bool) -> None:
-        """The model card, the history and the task. A finished run gains only those that it lacks."""
-        model = self.folder.model
-        write_whole(model / "README.md", model_card(results, "model_type" in read_json(model / "config.json")))
-        if self._history and not (was_finished and self.folder.history.exists()):
-            self._history.after(results["steps"]).save(self.folder.history)
-        if self._task_source and not (was_finished and self.folder.task.exists()):
-            write_whole(self.folder.task, self._task_source)
-        if not was_finished:
-            files = (path.relative_to(model).as_posix() for path in model.rglob("*") if path.is_file())
-            self.folder.remember(model_files=sorted(files))
+def _notebook_variables() -> dict[str, Any]:
+    """The `globals()` of whoever is starting the run."""
+    frames = (each.frame for each in inspect.stack(0))
+    return next(frame.f_globals for frame in frames if frame.f_globals is not globals())

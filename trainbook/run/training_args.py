@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from transformers import TrainingArguments
 
 from trainbook.errors import TrainbookError, first_line, unknown_name
-from trainbook.settings import expected_instead
+from trainbook.settings.common import expected_instead
 from trainbook.workers.hardware import fastest_precision
 
 # Keys that would be ignored or would break the contract, each with what to do instead.

@@ -8,14 +8,14 @@ from transformers import PreTrainedTokenizerBase
 
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
-from trainbook.squad.settings import QuestionSettings
+from trainbook.settings import Settings
 
 LONGEST_QUESTION = 64
 # What a window needs beside its overlap: its special tokens, a short question and some new text.
 _LEAST_SPARE = 24
 
 
-def window_sizes(settings: QuestionSettings, tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
+def window_sizes(settings: Settings, tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
     """In tokens. The question gets at most half of what the overlap leaves, so every window moves on."""
     if not tokenizer.is_fast:
         raise TrainbookError(f"model {settings.model} has no fast tokenizer, so no offsets. Choose another.")

@@ -15,6 +15,7 @@ from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.storage.files import FORMAT_VERSION, read_json, write_json
 
 ANOTHER_FOLDER = "Choose another output_dir, or leave it out for a new folder under runs/."
+MANIFEST = "manifest.json"
 HISTORY = "trained_on.npz"
 # What a file manager, a fresh volume or a kill during `claim` leaves in an otherwise empty folder.
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found", ".lock", ".run.json.partial"}
@@ -64,12 +65,11 @@ class RunFolder:
 
     def sealed_checkpoints(self) -> set[Path]:
         """Those that have a manifest. Their checksums are not read."""
-        return {manifest.parent for manifest in self.path.glob("checkpoint-*/manifest.json")}
+        return {manifest.parent for manifest in self.path.glob(f"checkpoint-*/{MANIFEST}")}
 
     def remove_checkpoints(self) -> None:
         for checkpoint in self.sealed_checkpoints():
-            (checkpoint / "manifest.json").unlink()  # first, so that a kill here leaves nothing trusted
-            shutil.rmtree(checkpoint, ignore_errors=True)
+            remove_checkpoint(checkpoint)
 
     @property
     def way_out(self) -> str:
@@ -165,6 +165,11 @@ class RunFolder:
         return RunFolderError(
             f"Cannot write to output_dir {self.path}: {error.strerror}. Set output_dir to a writable folder."
         )
+
+
+def remove_checkpoint(checkpoint: Path) -> None:
+    (checkpoint / MANIFEST).unlink(missing_ok=True)  # first, so that a kill here leaves nothing trusted
+    shutil.rmtree(checkpoint, ignore_errors=True)
 
 
 def check_output_dir(output_dir: object) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from trainbook.batches import Batches, Collate, Prepare, Row
 from trainbook.progress import say
 from trainbook.t0.settings import MixtureSettings
+from trainbook.training.planning import count_steps
 
 VALIDATIONS = 5
 MOST_AUTO_EPOCHS = 4
@@ -25,12 +26,8 @@ class MixtureBatches(Batches):
 
     def __init__(self, total_weight: int, draw: Prepare, collate: Collate, settings: MixtureSettings) -> None:
         super().__init__(range(total_weight), collate, settings.batch_size, settings.seed, prepare=draw)
-        if settings.max_steps is not None:
-            self.steps = settings.max_steps
-        elif settings.epochs == "auto":
-            self.steps = min(settings.auto_steps, MOST_AUTO_EPOCHS * self.steps_per_epoch)
-        else:
-            self.steps = math.ceil(settings.epochs * self.steps_per_epoch)
+        auto_steps = min(settings.auto_steps, MOST_AUTO_EPOCHS * self.steps_per_epoch)
+        self.steps = count_steps(settings, self.steps_per_epoch, auto_steps)
 
     @property
     def examples_drawn(self) -> int:

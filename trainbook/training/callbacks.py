@@ -18,8 +18,8 @@ from trainbook.batches import Steps
 from trainbook.errors import TrainbookError
 from trainbook.progress import Progress
 from trainbook.run import Run
-from trainbook.run.saving.weights import copy_weights
 from trainbook.storage.files import append_whole, read_json, write_whole
+from trainbook.storage.run_folder import MANIFEST, remove_checkpoint
 from trainbook.training import checkpoints
 from trainbook.training.trainer import NEVER, SharedBatchTrainer
 
@@ -112,7 +112,7 @@ class KeepBest(TrainerCallback):
         name, score = next(iter(scores.items()))
         if math.isfinite(score) and (self.best is None or self.sign * score >= self.sign * self.best["score"]):
             self.best = {"step": step, "metric": name, "score": score}
-            self.weights = copy_weights(model)
+            self.weights = self.trainer.frozen.copy_the_rest(model)
         else:
             self.stalls += 1
         return scores
@@ -123,10 +123,10 @@ class KeepBest(TrainerCallback):
 
     def restore(self, checkpoint: Path, model: nn.Module) -> None:
         """Call it once `model` has the checkpoint's weights, which are the best if no others were saved."""
-        manifest = read_json(checkpoint / checkpoints.MANIFEST)
+        manifest = read_json(checkpoint / MANIFEST)
         self.best, self.stalls = manifest["best"], manifest.get("stalls", 0)
         if self.best and self.best["step"] == checkpoints.step_of(checkpoint):
-            self.weights = copy_weights(model)
+            self.weights = self.trainer.frozen.copy_the_rest(model)
         elif self.best:
             # Copied out of the mapped file, which rotation will delete.
             self.weights = {name: value.clone() for name, value in load_file(checkpoint / BEST_WEIGHTS).items()}
@@ -135,7 +135,7 @@ class KeepBest(TrainerCallback):
 
     def _validate_best_again(self, model: nn.Module, step: int) -> None:
         """In format 1 the best score may be NaN, or have counted copies of training rows."""
-        current, stalls = copy_weights(model), self.stalls
+        current, stalls = self.trainer.frozen.copy_the_rest(model), self.stalls
         model.load_state_dict(self.weights)
         self.best = None
         self._compare(model, step)
@@ -159,7 +159,8 @@ class SaveWhole(TrainerCallback):
         step = state.global_step
         if control.should_save:
             # A finite loss can still have had a gradient that ruined the weights.
-            if not torch.nn.utils.get_total_norm(kwargs["model"].parameters(), float("inf")).isfinite():
+            trained = [weight for weight in kwargs["model"].parameters() if weight.requires_grad]
+            if not torch.nn.utils.get_total_norm(trained, float("inf")).isfinite():
                 raise diverged(f"the weights are NaN or infinite at step {step}")
             self.unsealed = checkpoints.path_for(self.run.folder.path, step)
 
@@ -173,7 +174,7 @@ class SaveWhole(TrainerCallback):
         self.unsealed = None
         if workers.is_main() and self.keep:
             for old in checkpoints.list_all(self.run.folder.path)[: -self.keep]:
-                checkpoints.remove(old)
+                remove_checkpoint(old)
 
 
 class LogSteps(TrainerCallback):

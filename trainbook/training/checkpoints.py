@@ -2,13 +2,11 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
 from trainbook.storage.files import checksum, matches_listing, write_json
-
-MANIFEST = "manifest.json"
+from trainbook.storage.run_folder import MANIFEST
 
 
 def path_for(run_dir: Path, step: int) -> Path:
@@ -42,8 +40,3 @@ def newest_whole(run_dir: Path) -> tuple[Path | None, list[Path]]:
             return checkpoint, broken
         broken.append(checkpoint)
     return None, broken
-
-
-def remove(checkpoint: Path) -> None:
-    (checkpoint / MANIFEST).unlink(missing_ok=True)  # first, so that a kill here leaves nothing trusted
-    shutil.rmtree(checkpoint, ignore_errors=True)

@@ -1,7 +1,5 @@
 """`train`: start, resume or reopen the training that a run folder holds."""
 
-import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
@@ -17,11 +16,15 @@ from trainbook.batches import Steps
 from trainbook.errors import RunFolderError, RunStopped, TrainbookError, first_line
 from trainbook.progress import say
 from trainbook.run import Run, training_args
+from trainbook.run.finishing import try_saving
 from trainbook.run.saving.models import Trial, saved_weights
+from trainbook.run.saving.weights import ADAPTER_WEIGHTS, has_adapters
 from trainbook.storage import run_folder
 from trainbook.storage.files import read_json
-from trainbook.storage.run_folder import RunFolder
+from trainbook.storage.run_folder import MANIFEST, RunFolder, remove_checkpoint
 from trainbook.training import callbacks, checkpoints, recipe
+from trainbook.training.frozen import FrozenPart
+from trainbook.training.planning import plan_steps
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
 from trainbook.workers.hardware import reuse_freed_memory
 from trainbook.workers.signals import handling_stop_signals
@@ -37,8 +40,9 @@ def train(
     batches: Steps,
     summed_loss: SummedLoss,
     *,
-    steps: int,
     validate: callbacks.Validate,
+    steps: int | None = None,
+    auto_epochs: float | None = None,
     lower_is_better: bool = False,
     validate_first: bool = False,
     schedule: Mapping[str, Any] | None = None,
@@ -53,12 +57,14 @@ def train(
     It may return `(loss, state)`, with a row of state for each example: the next step's batch has it as `state`.
     `validate(model)` returns scores by name, and the best first score picks the weights; of equals, the
     later, and only a finite one counts. With `validate_first` the model as it was built is a candidate too.
+    Unless `steps` is given, it is planned from `max_steps` and `epochs`, where `auto` means `auto_epochs`.
     `schedule` holds `TrainingArguments` that the `training_args` parameter may override.
     `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe. Each validation
     that is worse than the best multiplies that rate by `stall_factor` from then on.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
     """
     run.cells.refuse_stale()
+    run.steps = steps = plan_steps(run.settings, batches, auto_epochs) if steps is None else steps
     if rate_at:
         training_args.refuse_scheduler_keys(run.options, "Edit rate_at in the notebook")
     schedule = dict(schedule or {})
@@ -67,7 +73,8 @@ def train(
     rate_of = learning_rate_of or (lambda name: _base_rate(run))
     set_seed(run.settings.seed)
     model = build_model()
-    run.steps = steps
+    is_sharded = any((schedule | run.options).get(name) for name in ("fsdp", "deepspeed"))
+    frozen = FrozenPart(model, is_sharded)
     run.trial = Trial(
         [batches.load(0, row) for row in batches.indices(0)[:TRIAL_ROWS, None]], summed_loss, type(model)
     )
@@ -79,17 +86,20 @@ def train(
             model, batches, summed_loss, rate_of, schedule | rates | stalling | {"steps": steps}
         )
         path = run.bind(signature, recipe.difference)
-        if not run.folder.holds_training:
-            run.try_saving(model)
+        if not run.folder.holds_training and not has_adapters(model):  # which would copy its frozen part
+            try_saving(run, model)
         return path, _starting_point(run.folder)
 
     path, start = workers.on_main(open_folder)
     run.folder = RunFolder(path)
     if start:
-        _require_on_all_workers(start, "config.json" if start == run.folder.model else checkpoints.MANIFEST)
+        _require_on_all_workers(start, "config.json" if start == run.folder.model else MANIFEST)
     if start == run.folder.model:
         say(f"{run.folder.path} is already finished: training nothing, and reporting on its saved model.")
-        model.load_state_dict(saved_weights(model, start))
+        if has_adapters(model):
+            model.load_state_dict(load_file(start / ADAPTER_WEIGHTS), strict=False)
+        else:
+            model.load_state_dict(saved_weights(model, start))
     elif steps == 0:
         say("No steps to take: the model stays as it was loaded.")
         workers.on_main(callbacks.rewind_log, run.folder.log, 0)
@@ -97,14 +107,18 @@ def train(
         if run.device.type == "cpu":
             reuse_freed_memory()
         arguments, keep, log_every = _trainer_options(run, schedule | run.options)
-        trainer = SharedBatchTrainer(batches, summed_loss, rate_of, model=model, args=arguments)
-        best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first)
-        if rate_at:
-            trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
-        weights = _fit(run, trainer, best, start, keep, log_every)
-        # A new model is free of Trainer's wrappers for mixed precision and sharding.
-        model = build_model()
-        model.load_state_dict(weights)
+        with _left_as_built(model):
+            trainer = SharedBatchTrainer(batches, summed_loss, rate_of, frozen, model=model, args=arguments)
+            best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first)
+            if rate_at:
+                trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
+            weights = _fit(run, trainer, best, start, keep, log_every)
+        if not frozen.names or frozen.unchanged(model) != frozen.names:
+            set_seed(run.settings.seed)
+            model = build_model()  # free of all that Trainer does to a model, such as sharding it
+        with frozen.not_missed(model):
+            model.load_state_dict(weights)
+    run.adapter_weights = frozen.copy_the_rest(model) if has_adapters(model) else {}
     return torch.nn.Module.to(model, run.device).eval()
 
 
@@ -120,7 +134,7 @@ def _starting_point(folder: RunFolder) -> Path | None:
     checkpoint, broken = checkpoints.newest_whole(folder.path)
     for path in broken:
         say(f"{path.name} is incomplete or damaged, so it is discarded.")
-        checkpoints.remove(path)
+        remove_checkpoint(path)
     if checkpoint:
         say(f"Resuming from {checkpoint.name}.")
     return checkpoint
@@ -165,6 +179,7 @@ def _fit(
     keep: int | None,
     log_every: int,
 ) -> dict[str, Tensor]:
+    model: Any = trainer.model
     stop = callbacks.StopTogether(trainer)
     saver = callbacks.SaveWhole(run, keep, best, checkpoint)
     for callback in (
@@ -177,14 +192,14 @@ def _fit(
     ):
         trainer.add_callback(callback)
     if checkpoint:
-        run.count_earlier_time(read_json(checkpoint / checkpoints.MANIFEST)["seconds"])
+        run.count_earlier_time(read_json(checkpoint / MANIFEST)["seconds"])
     try:
-        with handling_stop_signals(stop.note_signal), _tied_weights_unreported(trainer.model):
+        with handling_stop_signals(stop.note_signal), trainer.frozen.not_missed(model):
             summary = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     except (OSError, RuntimeError, SafetensorError, TrainbookError) as error:  # each is some writer's full disk
         if saver.unsealed is None or not workers.is_main():
             raise
-        checkpoints.remove(saver.unsealed)
+        remove_checkpoint(saver.unsealed)
         if isinstance(error, TrainbookError):
             raise
         raise TrainbookError(
@@ -203,16 +218,13 @@ def _fit(
 
 
 @contextmanager
-def _tied_weights_unreported(model: Any) -> Iterator[None]:
-    """A tied weight is saved under one of its names, and on resuming Trainer warns that the others are missing."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        missing = record.getMessage().partition("missing keys in the checkpoint")[2]
-        return not missing or not set(re.findall("'(.+?)'", missing)) <= set(model.all_tied_weights_keys)
-
-    logger = logging.getLogger("transformers.trainer")
-    logger.addFilter(is_news)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_news)
+def _left_as_built(model: Any) -> Iterator[None]:
+    """Trainer gives a model a `forward` for mixed precision, and turns off the cache for generating text."""
+    attributes, config = set(vars(model)), getattr(model, "config", None)
+    use_cache = getattr(config, "use_cache", None)
+    yield
+    for name in set(vars(model)) - attributes:
+        delattr(model, name)
+    if config is not None and use_cache is not None:
+        config.use_cache = use_cache
+    model.zero_grad()

@@ -17,6 +17,8 @@ from trainbook.training.trainer import SummedLoss, terms_and_state
 PROBE_ROWS = 8
 # Far above what rounding moves between machines, and far below what an edit does.
 PROBE_TOLERANCE = 1e-3
+# Digests of a loss function that stored runs hold, each with that of the same loss as the gallery words it now.
+_REWORDED_LOSSES = {"6ac952edc12c9219": "4bf47fb93303d84e"}  # word_lm's, which had to unwrap the model
 _PARTS = {
     "model": "another model",
     "loss": "another loss function",
@@ -51,7 +53,7 @@ def sample_rates(rate_at: Callable[[int], float], steps: int) -> list[str]:
 def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """What changed, in words, or `None`."""
     for part, words in _PARTS.items():
-        if before[part] != now[part]:
+        if len({_REWORDED_LOSSES.get(recipe[part], recipe[part]) for recipe in (before, now)}) > 1:
             return words
     if now["head_by_name"] and "head_by_name" not in before:
         return None  # format 1 began from another head, which its checkpoint will put back

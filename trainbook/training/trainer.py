@@ -14,6 +14,7 @@ from trainbook import workers
 from trainbook.batches import Batch, Steps
 from trainbook.run.saving.weights import save_weights
 from trainbook.training.carried_state import CarriedState
+from trainbook.training.frozen import FrozenPart
 from trainbook.workers.hardware import send
 
 Loss = Tensor | Mapping[str, Tensor]
@@ -53,6 +54,19 @@ class Shares(Dataset[dict[str, Any]]):
         return {"batch": batch, "targets": targets, "weight": weight, "places": places}
 
 
+class _Unwrapped:
+    """For the loss, on several workers. A call goes through their wrapper, and all else reaches the model."""
+
+    def __init__(self, wrapper: nn.Module, model: Any) -> None:
+        self.forward, self.module = wrapper, model
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+
 class SharedBatchTrainer(Trainer):
     """To `Trainer` the whole run is one epoch; `Batches` keeps the real ones."""
 
@@ -63,6 +77,7 @@ class SharedBatchTrainer(Trainer):
         batches: Steps,
         summed_loss: SummedLoss,
         learning_rate_of: Callable[[str], float],
+        frozen: FrozenPart,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -71,7 +86,7 @@ class SharedBatchTrainer(Trainer):
         # Kept on the device, since reading it at each step would make the host wait for a GPU.
         self.first_diverged_step = torch.full((), NEVER, device=self.args.device)
         self.extra_logs: dict[str, float] = {}
-        self.carried = CarriedState()
+        self.carried, self.frozen = CarriedState(), frozen
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         return self.get_resumed_dataloader(None, 0)
@@ -100,9 +115,13 @@ class SharedBatchTrainer(Trainer):
         scales = {name: workers.count() / max(total, 1) for name, total in zip(names, totals, strict=True)}
         return [share | {"scales": scales} for share in shares], max(int(sum(totals)), 1)
 
-    def _prepare_input(self, data: Any) -> Any:
-        """Trainer's own copy to a GPU waits for it."""
-        return super()._prepare_input(send(data, self.args.device) if isinstance(data, Tensor) else data)
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        """Trainer's own copy to a GPU would wait for it."""
+        batch = {
+            name: send(value, self.args.device) if isinstance(value, Tensor) else value
+            for name, value in inputs["batch"].items()
+        }
+        return super().training_step(model, inputs | {"batch": batch}, num_items_in_batch)
 
     def compute_loss(
         self,
@@ -112,9 +131,10 @@ class SharedBatchTrainer(Trainer):
         num_items_in_batch: Any = 1,
     ) -> Tensor:
         batch, state = inputs["batch"], self.carried.of(inputs["places"], self.args.device)
+        own = model if model is self.model else _Unwrapped(model, self.model)
         with self.accelerator.autocast():  # a loss may have products of its own
             terms, state = terms_and_state(
-                self.summed_loss, model, batch if state is None else batch | {"state": state}
+                self.summed_loss, own, batch if state is None else batch | {"state": state}
             )
         self.carried.keep(inputs["places"], state)
         loss = torch.stack(
@@ -124,7 +144,10 @@ class SharedBatchTrainer(Trainer):
         return loss
 
     def _clip_grad_norm(self, model: nn.Module) -> Any:
-        """Trainer multiplies every gradient, even by 1, so as not to wait for a GPU. A CPU can look first."""
+        """Trainer multiplies every gradient, even by 1, so as not to wait for a GPU. A CPU can look first.
+
+        No public hook can spare that product, so this overrides a private method. A test checks that it is called.
+        """
         if self.args.device.type != "cpu" or self.is_fsdp_enabled or self.is_deepspeed_enabled:
             return super()._clip_grad_norm(model)
         weights = list(model.parameters())
@@ -151,12 +174,12 @@ class SharedBatchTrainer(Trainer):
         folder = Path(output_dir or str(self.args.output_dir))
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             super().save_model(output_dir, _internal_call)
-        elif self.args.should_save and isinstance(self.model, PreTrainedModel):
+        elif self.args.should_save and isinstance(self.model, PreTrainedModel) and not self.frozen.names:
             # By default the weights go back to the names that they were published under, such as
             # bert-base-cased's LayerNorm.gamma. Trainer's resume does not know those names, and skips them.
             self.model.save_pretrained(folder, save_original_format=False)
         elif self.args.should_save and self.model is not None:
-            save_weights(self.model, folder)
+            save_weights(self.model, folder, without=self.frozen.unchanged(self.model))
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         progress = self.batches.progress_after(self.state.global_step)

@@ -9,6 +9,7 @@ from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import format_duration, say
 from trainbook.run.training_args import refuse_scheduler_keys
 from trainbook.settings import Settings
+from trainbook.training.planning import count_steps
 from trainbook.word_lm.streams import Streams
 
 KINDS = {kind.lower(): kind for kind in ("LSTM", "GRU", "Transformer")}
@@ -67,13 +68,9 @@ class WordSettings(Settings):
 
 def plan_steps(settings: WordSettings, streams: Streams) -> int:
     """`auto` is a whole number of epochs, unless the text is too long for the preset to read even once."""
-    if settings.max_steps is not None:
-        return settings.max_steps
-    if settings.epochs != "auto":
-        return math.ceil(settings.epochs * streams.steps_per_epoch)
     budget = math.ceil(settings.auto_tokens / (settings.batch_size * settings.bptt))
     epochs = min(round(budget / streams.steps_per_epoch), settings.auto_epochs)
-    return epochs * streams.steps_per_epoch or budget
+    return count_steps(settings, streams.steps_per_epoch, auto_steps=epochs * streams.steps_per_epoch or budget)
 
 
 def describe_unread_text(streams: Streams, steps: int, seconds_per_step: float | None) -> None:

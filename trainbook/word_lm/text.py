@@ -60,6 +60,11 @@ class WordText:
         return {split: len(ids) - 1 for split, ids in self.ids.items()}
 
     @property
+    def rows(self) -> dict[str, int]:
+        """What a run records as its rows."""
+        return self.tokens
+
+    @property
     def unknown_rates(self) -> dict[str, float]:
         return {split: float(np.mean(ids[1:] == UNKNOWN_ID)) for split, ids in self.ids.items()}
 

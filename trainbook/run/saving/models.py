@@ -20,7 +20,7 @@ from trainbook.progress import without_load_report
 from trainbook.run.saving.edited import register_edited_models, save_edited_model
 from trainbook.run.saving.edited_model import EditedConfig, import_file
 from trainbook.run.saving.source import is_from_library, standalone_source
-from trainbook.run.saving.weights import WEIGHTS, save_weights
+from trainbook.run.saving.weights import WEIGHTS, merged, save_weights
 from trainbook.storage.files import read_json, write_json, write_whole
 from trainbook.storage.full_disk import lack_of_room, writing
 
@@ -57,6 +57,7 @@ def save_model(model: nn.Module, folder: Path, trial: Trial | None, label_names:
     """Write `folder` anew, load it, and compare the weights and the outputs. Refuse a model that differs."""
     trial = trial if trial and type(model) is trial.model_class else None
     expected, inputs = trial.outputs(model) if trial else ([], [])
+    model = merged(model)
     forms: list[Callable[[], object]] = [lambda: save_edited_model(model, folder, inputs, label_names)]
     if isinstance(model, PreTrainedModel):
         forms.insert(0, lambda: _save_stock_model(model, folder))

@@ -1,5 +1,7 @@
 """The weights of any PyTorch model, as one safetensors file."""
 
+import copy
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +9,29 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 WEIGHTS = "model.safetensors"
+ADAPTER_WEIGHTS = "adapter_weights.safetensors"  # beside a merged model, for opening its run again
 
 
-def copy_weights(model: nn.Module) -> dict[str, Tensor]:
+def copy_weights(model: nn.Module, without: Collection[str] = ()) -> dict[str, Tensor]:
     """On the host, and apart: safetensors refuses weights that share memory, as tied ones and cuDNN's do."""
 
     def whole(weight: Any) -> Tensor:
         return weight.full_tensor() if hasattr(weight, "full_tensor") else weight  # FSDP holds shards
 
-    return {name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
+    kept = {name: weight for name, weight in model.state_dict().items() if name not in without}
+    return {name: whole(weight).to("cpu", copy=True).contiguous() for name, weight in kept.items()}
 
 
-def save_weights(model: nn.Module, folder: Path) -> None:
+def save_weights(model: nn.Module, folder: Path, without: Collection[str] = ()) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(copy_weights(model), folder / WEIGHTS, metadata={"format": "pt"})
+    save_file(copy_weights(model, without), folder / WEIGHTS, metadata={"format": "pt"})
+
+
+def has_adapters(model: nn.Module) -> bool:
+    """Whether it is a PEFT model, such as one under LoRA, whose adapters can be added into its own weights."""
+    return hasattr(model, "merge_and_unload")
+
+
+def merged(model: Any) -> Any:
+    """A stock model that gives a PEFT model's outputs. Any other model is returned as it is."""
+    return copy.deepcopy(model).merge_and_unload() if has_adapters(model) else model

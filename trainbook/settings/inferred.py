@@ -1,0 +1,121 @@
+"""A notebook's `Settings` class, made from its parameters cell and its presets."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, create_model
+
+from trainbook.errors import unknown_name
+from trainbook.settings.common import FromText, RowLimit, Settings
+from trainbook.settings.parameter_cell import executed_cells, find_parameters
+from trainbook.storage.credentials import names_a_secret
+
+# These mean the same in every notebook that has them. Each has its type, and its value where it is None.
+_USUAL: dict[str, tuple[Any, Any]] = {
+    "data_config": (str | None, None),
+    "text_column": (str | list[str] | None, None),
+    "label_column": (str | None, None),
+    "predict": (str | None, None),
+    "max_train_examples": (RowLimit, "all"),
+    "max_unreadable_share": (Annotated[float, Field(ge=0, le=1)], 0.05),
+    "extra_metrics": (Annotated[list[str] | dict[str, Any], FromText], []),
+}
+_WORDS_FOR_A_NUMBER = {"all", "auto"}
+_WORDS_FOR_A_SWITCH = {"true", "false", "yes", "no", "on", "off"}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Both ends are allowed. If both are whole numbers, and so are the presets, the parameter must be one too."""
+
+    lowest: float
+    highest: float | None = None
+
+
+Allowed = Bounds | Collection[Any]
+
+
+def at_least(lowest: float) -> Bounds:
+    return Bounds(lowest)
+
+
+def between(lowest: float, highest: float) -> Bounds:
+    return Bounds(lowest, highest)
+
+
+def settings_class(
+    variables: Mapping[str, Any],
+    presets: Mapping[str, Sequence[Any]],
+    allowed: Mapping[str, Allowed],
+    base: type[Settings],
+) -> type[Settings]:
+    """`base`, with a field for each parameter and preset row that it lacks."""
+    defaults = find_parameters(executed_cells(variables), known={*base.model_fields, *presets})
+    typed = {*base.model_fields, *presets, *_USUAL}
+    declared = defaults | dict(presets)
+    names = [name for name in declared if name in typed or _can_be_a_setting(name, variables.get(name))]
+    if unknown := [name for name in allowed if name not in names]:
+        raise unknown_name("parameter", unknown[0], names)
+
+    fields: dict[str, Any] = {}
+    for name in names:
+        if name in allowed or not (name in base.model_fields or name in _USUAL):
+            fields[name] = _field(defaults.get(name), presets.get(name, ()), allowed.get(name))
+        elif name not in base.model_fields:
+            fields[name] = _USUAL[name]
+    made: Any = create_model("NotebookSettings", __base__=base, **fields)
+    # A function that mentions `settings` is pickled for a cache's key, and pickle cannot find a class made here.
+    made.__reduce__ = lambda settings: (SimpleNamespace, (), dict(settings))
+    return made
+
+
+def _can_be_a_setting(name: str, value: Any) -> bool:
+    """Settings are saved with the run, as JSON. Any other parameter stays a plain variable."""
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return not (name.startswith("_") or name.isupper() or hasattr(Settings, name) or names_a_secret(name))
+
+
+def _field(default: Any, preset_row: Sequence[Any], allowed: Allowed | None) -> tuple[Any, Any]:
+    """The type and the default. The cell's value tells the type only where nothing else does: it may be a slip."""
+    from_presets = [value for value in preset_row if value is not None]
+    if isinstance(allowed, Bounds):
+        kind = _number_type(from_presets, allowed)
+    elif allowed is not None:
+        kind = bool if all(isinstance(choice, bool) for choice in allowed) else Literal[*allowed]
+    elif from_presets:
+        kind = _type_of(from_presets, keep_sign=True)
+    else:
+        kind = Any if default is None else _type_of([default], keep_sign=False)
+    return (kind | None if default is None and kind is not Any else kind), default
+
+
+def _type_of(examples: Sequence[Any], keep_sign: bool) -> Any:
+    kinds = {type(example) for example in examples}
+    words = {str(example).lower() for example in examples}
+    if words <= _WORDS_FOR_A_SWITCH:
+        return bool
+    if words <= _WORDS_FOR_A_NUMBER:
+        return PositiveInt | PositiveFloat | Literal[*sorted(words)]
+    if kinds == {str}:
+        return str
+    if kinds <= {int, float, str}:
+        is_positive = all(example > 0 for example in examples if not isinstance(example, str))
+        return _number_type(examples, None, is_positive and keep_sign)
+    if kinds <= {list, tuple}:
+        return Annotated[list[Any], FromText]
+    return Annotated[dict[Any, Any], FromText] if kinds == {dict} else Any
+
+
+def _number_type(examples: Sequence[Any], bounds: Bounds | None, is_positive: bool = False) -> Any:
+    """A number like the examples, or one of the words among them."""
+    lowest, highest = (bounds.lowest, bounds.highest) if bounds else (None, None)
+    number = float if any(isinstance(each, float) for each in (*examples, lowest, highest)) else int
+    kind: Any = Annotated[number, Field(ge=lowest, le=highest, gt=0 if is_positive else None)]
+    words = [example for example in examples if isinstance(example, str)]
+    return kind | Literal[*words] if words else kind
