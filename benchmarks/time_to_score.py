@@ -31,7 +31,7 @@ def measure(name: str, goal: Goal, parameters: dict[str, Any]) -> str:
 
     def validate(model: Any) -> dict[str, float]:
         nonlocal steps, seconds, started
-        steps, seconds = min(steps + goal.check_every, notebook["steps"]), seconds + now() - started
+        steps, seconds = min(steps + goal.check_every, notebook["run"].steps), seconds + now() - started
         ((metric, score),) = notebook["validate"](model).items()
         if score <= goal.score if goal.lower_is_better else score >= goal.score:
             raise _Reached(f"validation {metric} of {score:.3f} after {steps:,} steps and {seconds:.0f} s")
@@ -43,7 +43,7 @@ def measure(name: str, goal: Goal, parameters: dict[str, Any]) -> str:
         run, batches = notebook["run"], notebook[goal.batches]
         batches.validates_after = lambda step: step % goal.check_every == 0
         options = recipe_of(notebook)
-        options.update(steps=notebook["steps"], lower_is_better=goal.lower_is_better)
+        options.update(steps=notebook.get("steps"), lower_is_better=goal.lower_is_better)
         started = now()
         try:
             train(run, notebook["build_model"], batches, notebook["summed_loss"], validate=validate, **options)

@@ -91,14 +91,14 @@ PRESETS = {
 # %%
 import json
 import runpy
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from pydantic import Field
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
@@ -107,40 +107,27 @@ from torch.nn import functional
 # %%
 from trainbook import plots
 from trainbook.batches import Batch
-from trainbook.images import (
-    ImageBatches,
-    ImageSettings,
-    ImageSplit,
-    answer_table,
-    plan_steps,
-    read_labelled_images,
-)
+from trainbook.images import ImageBatches, ImageSplit, answer_table, plan_steps, read_labelled_images
 from trainbook.images import plots as image_plots
 from trainbook.inference import predict_logits
 from trainbook.metrics import ClassificationMetrics
 from trainbook.predicting.images import ImageClassifier, find_images, predict_images
 from trainbook.progress import say
 from trainbook.run import Run
+from trainbook.settings import at_least
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# The next cell fills in the preset and checks every parameter, so that a slip fails now and not ten minutes in.
-# `Run` opens the folder that the results will go to.
-
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in. `allowed` says what a parameter may be, where the
+# presets do not show that.
 
 # %%
-class NetworkSettings(ImageSettings):
-    model: Literal["small", "wide"]
-    image_size: Annotated[int, Field(ge=8)]
-    colour: bool | None = None
-    flip: bool | None = None
-
-
-settings = NetworkSettings.from_notebook(globals(), PRESETS)
+allowed = {"model": list(WIDTHS), "image_size": at_least(8), "colour": [True, False], "flip": [True, False]}
+run = Run.from_notebook("cnn_fashion_mnist", globals(), PRESETS, allowed)
+settings = run.settings
 in_colour = settings.data not in (DIGITS, FASHION) if settings.colour is None else settings.colour
 may_flip = settings.data == FASHION if settings.flip is None else settings.flip
-run = Run("cnn_fashion_mnist", settings)
 if settings.predict:
     find_images(settings.predict)  # a wrong path fails now, and not after the training
 
@@ -162,17 +149,8 @@ def to_pixels(image: Image.Image, size: int, colour: bool) -> Tensor:
     return torch.tensor(np.atleast_3d(np.array(resized))).permute(2, 0, 1)  # channels, height, width
 
 
-images = once_per_machine(  # with several workers, one reads for all of them
-    read_labelled_images,
-    settings.data,
-    lambda image: to_pixels(image, settings.image_size, in_colour),
-    seed=settings.seed,
-    config=settings.data_config,
-    label_column=settings.label_column,
-    max_eval_examples=settings.max_eval_examples,
-    max_unreadable_share=settings.max_unreadable_share,
-)
-run.record_data(settings.data, images.rows, images.fingerprint, images.history)
+resize = partial(to_pixels, size=settings.image_size, colour=in_colour)
+images = run.read(read_labelled_images, to_pixels=resize, model=None)  # here `model` is a size, and no earlier run
 run.record_task(ImageClassifier)  # for trainbook evaluate and trainbook predict
 label_names = images.label_names
 image_plots.by_class(images.train, label_names)
@@ -198,7 +176,7 @@ def predict_with_logistic_regression() -> dict[str, np.ndarray]:
     return {"validation": best.predict(validation), "test": best.predict(flat(images.test))}
 
 
-linear = once_per_machine(predict_with_logistic_regression)
+linear = run.compute_once(predict_with_logistic_regression)  # with several workers, one fits it for all of them
 say(f"Its validation accuracy: {np.mean(linear['validation'] == images.validation.labels):.3f}")
 
 # %% [markdown]

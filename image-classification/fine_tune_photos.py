@@ -89,12 +89,10 @@ PRESETS = {
 
 # %%
 from functools import partial
-from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
@@ -105,7 +103,6 @@ from trainbook import plots
 from trainbook.batches import Batch
 from trainbook.images import (
     ImageBatches,
-    ImageSettings,
     ImageSplit,
     Preprocessing,
     answer_table,
@@ -122,23 +119,17 @@ from trainbook.predicting.images import ImageClassifier, find_images, predict_im
 from trainbook.pretrained import load_config, load_image_processor, load_model
 from trainbook.progress import say
 from trainbook.run import Run
+from trainbook.settings import between
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
-# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
-# several workers run this notebook, it spares them from each repeating the work.
-
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in.
 
 # %%
-class PhotoSettings(ImageSettings):
-    flip: bool = True
-    trained_share: Annotated[float, Field(ge=0, le=1)]
-
-
-settings = PhotoSettings.from_notebook(globals(), PRESETS)
-run = Run("fine_tune_photos", settings)
+allowed = {"trained_share": between(0, 1)}
+run = Run.from_notebook("fine_tune_photos", globals(), PRESETS, allowed)
+settings = run.settings
 if settings.predict:
     find_images(settings.predict)  # a wrong path fails now, and not after the training
 
@@ -155,18 +146,7 @@ if settings.predict:
 # %%
 processor = load_image_processor(settings.model)
 preprocessing = Preprocessing(processor)
-photos = once_per_machine(
-    read_labelled_images,
-    settings.data,
-    preprocessing.to_pixels,
-    seed=settings.seed,
-    model=settings.model,  # if that is an earlier run, no photo that it trained on is held out
-    config=settings.data_config,
-    label_column=settings.label_column,
-    max_eval_examples=settings.max_eval_examples,
-    max_unreadable_share=settings.max_unreadable_share,
-)
-run.record_data(settings.data, photos.rows, photos.fingerprint, photos.history)
+photos = run.read(read_labelled_images, to_pixels=preprocessing.to_pixels)
 run.record_task(ImageClassifier)  # for trainbook evaluate and trainbook predict
 label_names = photos.label_names
 

@@ -90,7 +90,6 @@ TINY = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "i
 # %%
 # fmt: off
 WIKITEXT, WIKIPEDIA = "Salesforce/wikitext", "wikimedia/wikipedia"
-USUAL_CONFIG = {WIKITEXT: "wikitext-2-v1", WIKIPEDIA: "20231101.en"}
 PRESETS: dict[str, tuple] = {
     #                     sample                laptop            full
     "data":              ("sample:python-docs", WIKITEXT,         WIKIPEDIA),
@@ -142,16 +141,15 @@ from trainbook.progress import say
 from trainbook.readers import read_corpus
 from trainbook.run import Run
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
-# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
-# several workers run this notebook, it spares them from each repeating the work.
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in.
 
 # %%
-settings = pretraining.PretrainingSettings.from_notebook(globals(), PRESETS | (CONTINUING if model else {}))
-run = Run("bert_pretraining", settings)
+table = PRESETS | CONTINUING if model else PRESETS
+run = Run.from_notebook("bert_pretraining", globals(), table, checks=pretraining.PretrainingSettings)
+settings = run.settings
 config = pretraining.bert_config(settings)
 
 # %% [markdown]
@@ -162,15 +160,7 @@ config = pretraining.bert_config(settings)
 # language reference that comes with Python.
 
 # %%
-corpus = once_per_machine(
-    read_corpus,
-    settings.data,
-    settings.validation_data,
-    model=settings.model,  # if that is an earlier run, no line that it trained on is held out
-    config=settings.data_config or USUAL_CONFIG.get(str(settings.data)),
-    text_column=settings.text_column,
-)
-run.record_data(corpus.source, corpus.rows, corpus.fingerprint, corpus.history)
+corpus = run.read(read_corpus)  # if `model` is an earlier run, no line that it trained on is held out
 
 # %% [markdown]
 # ## The vocabulary
@@ -181,7 +171,7 @@ run.record_data(corpus.source, corpus.rows, corpus.fingerprint, corpus.history)
 # (grandmother), *avô* (grandfather) and *avo* (a fraction). A loaded model keeps its own tokenizer.
 
 # %%
-tokenizer = once_per_machine(pretraining.pretraining_tokenizer, settings, config, corpus)
+tokenizer = pretraining.pretraining_tokenizer(settings, config, corpus)
 if settings.model is None:
     config.vocab_size = len(tokenizer)
 say(f"{len(tokenizer):,} pieces, as in: {' '.join(tokenizer.tokenize('Pretraining needs no labels.'))}")
@@ -192,11 +182,9 @@ say(f"{len(tokenizer):,} pieces, as in: {' '.join(tokenizer.tokenize('Pretrainin
 # runs from one document into the next.
 
 # %%
-tokens = once_per_machine(pretraining.tokenize_corpus, corpus, tokenizer)
-windows_by_phase = [
-    once_per_machine(pretraining.cut_windows, tokens["train"], phase.length, settings) for phase in settings.phases
-]
-held_out = once_per_machine(pretraining.cut_windows, tokens["validation"], settings.longest, settings)
+tokens = pretraining.tokenize_corpus(corpus, tokenizer)
+windows_by_phase = [pretraining.cut_windows(tokens["train"], phase.length, settings) for phase in settings.phases]
+held_out = pretraining.cut_windows(tokens["validation"], settings.longest, settings)
 
 # %% [markdown]
 # ## The first exercise: masked words

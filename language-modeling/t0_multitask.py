@@ -112,16 +112,14 @@ from trainbook.progress import format_duration, say
 from trainbook.run import Run
 from trainbook.t0 import plots as t0_plots
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
-# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
-# several workers run this notebook, it spares them from each repeating the work.
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in.
 
 # %%
-settings = t0.MixtureSettings.from_notebook(globals(), PRESETS)
-run = Run("t0_multitask", settings)
+run = Run.from_notebook("t0_multitask", globals(), PRESETS, checks=t0.MixtureSettings)
+settings = run.settings
 config, tokenizer = t0.load_t5_config(settings.model, settings.dropout), load_tokenizer(settings.model)
 
 # %% [markdown]
@@ -146,14 +144,7 @@ for review in [{"text": "The soup was cold.", "stars": 1}, {"text": "The soup wa
 # fails now. It stores no prompts, which are made as they are needed. The `sample` tasks are **model-written**.
 
 # %%
-mixture = once_per_machine(
-    t0.read_mixture,
-    settings.data,
-    model=settings.model,
-    seed=settings.seed,
-    max_eval_examples=settings.max_eval_examples,
-)
-run.record_data(settings.data, mixture.rows, mixture.fingerprint, mixture.history)
+mixture = run.read(t0.read_mixture)
 plots.table(mixture.examples())
 
 # %% [markdown]
@@ -328,7 +319,7 @@ batches = t0.MixtureBatches(int(ends[-1]), draw, collate, settings)
 examples_drawn = batches.examples_drawn
 say(f"The mixture holds {plan['size'].sum():,} examples, with a total weight of {ends[-1]:,}.")
 say(f"{batches.steps:,} steps of {settings.batch_size} are {batches.steps / batches.steps_per_epoch:.2f} epochs.")
-survey = once_per_machine(t0.survey_batches, batches, settings, tokenizer.unk_token_id)
+survey = t0.survey_batches(batches, settings, tokenizer.unk_token_id)
 plots.table(survey.fullness.map("{:.0%} full".format))
 say(f"A row of T0's kind would hold {survey.examples_a_row:.1f} of these examples.")
 

@@ -147,20 +147,18 @@ from trainbook.progress import say
 from trainbook.run import Run
 from trainbook.training import train
 from trainbook.word_lm import plots as word_plots
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
-# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
-# several workers run this notebook, it spares them from each repeating the work.
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in.
 
 # %%
 kind = word_lm.model_kind(model, model_cls)
 table = PRESETS | BY_KIND[kind]
 if optimizer == "sgd":
     table["learning_rate"] = (SGD_RATES[kind],) * 3
-settings = word_lm.WordSettings.from_notebook(globals() | {"model": kind}, table)
-run = Run("word_lm", settings)
+run = Run.from_notebook("word_lm", globals() | {"model": kind}, table, checks=word_lm.WordSettings)
+settings = run.settings
 
 # %% [markdown]
 # ## The text
@@ -170,11 +168,7 @@ run = Run("word_lm", settings)
 # so scores compare only under one vocabulary. The `sample` text is the language reference that comes with Python.
 
 # %%
-config = settings.data_config or ("wikitext-2-v1" if settings.data == WIKITEXT else None)
-text = once_per_machine(
-    word_lm.read_words, settings.data, settings.vocab_size, config, settings.use_cache, settings.text_column
-)
-run.record_data(text.source, text.tokens, text.fingerprint, text.history)
+text = run.read(word_lm.read_words)
 run.record_task(word_lm.WordPredictor)  # for trainbook evaluate
 vocabulary, sentence = text.vocabulary, text.sentence()
 
@@ -399,7 +393,6 @@ word_plots.first_batches(streams, vocabulary)
 # %%
 def summed_loss(lm: Any, batch: Batch) -> tuple[Tensor, Tensor | None]:
     features, state = lm(batch["words"], batch.get("state") if batch["continues"] else None)
-    lm = getattr(lm, "module", lm)  # several workers wrap the model
     features, labels = features.flatten(0, 1), batch["labels"].flatten()
     if "sampled" in batch:
         return sampled_loss(lm, features, labels, batch["sampled"], batch["chances"]), state

@@ -113,9 +113,9 @@ from trainbook.packing import accept_packed, can_pack, pack
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.run import OfficialForm, Run
+from trainbook.settings import at_least
 from trainbook.squad import (
     QuestionAnswerer,
-    QuestionSettings,
     TokenizerAndCode,
     compare,
     describe_windows,
@@ -125,16 +125,15 @@ from trainbook.squad import (
 )  # fmt: skip
 from trainbook.squad import plots as squad_plots
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `from_notebook` fills in the preset and checks every parameter, so that a slip fails now and not an hour in.
-# `Run` opens the folder that the results will go to. Further on, `once_per_machine` just calls its function; when
-# several workers run this notebook, it spares them from each repeating the work.
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in.
 
 # %%
-settings = QuestionSettings.from_notebook(globals(), PRESETS)
-run = Run("bert_squad", settings)
+allowed = {"stride": at_least(0), "max_answer_length": at_least(1)}
+run = Run.from_notebook("bert_squad", globals(), PRESETS, allowed)
+settings = run.settings
 tokenizer, config = load_tokenizer(settings.model), load_config(settings.model, settings.dropout, num_labels=2)
 sizes = window_sizes(settings, tokenizer)
 
@@ -146,16 +145,7 @@ sizes = window_sizes(settings, tokenizer)
 # passages and questions are **model-written**, and plainer than SQuAD's.
 
 # %%
-questions = once_per_machine(
-    read_questions,
-    settings.data,
-    seed=settings.seed,
-    model=settings.model,  # if that is an earlier run, no question that it trained on is held out
-    config=settings.data_config,
-    max_train_examples=settings.max_train_examples,
-    max_eval_examples=settings.max_eval_examples,
-)
-run.record_data(settings.data, questions.rows, questions.fingerprint, questions.history)
+questions = run.read(read_questions)  # if `model` is an earlier run, no question that it trained on is held out
 splits = dict(questions.splits)
 if len(questions.test_copies):  # test questions that are training questions too, and so are scored apart
     splits["copies"] = questions.test_copies
@@ -257,9 +247,7 @@ def to_windows(rows: Batch, indices: list[int], for_training: bool) -> Batch:
 
 
 windows = {
-    name: once_per_machine(
-        map_rows, f"cutting {name}", split, to_windows, with_indices=True, for_training=name == "train"
-    )
+    name: map_rows(f"cutting {name}", split, to_windows, with_indices=True, for_training=name == "train")
     for name, split in splits.items()
 }
 left_out = describe_windows(splits, windows, sizes)
@@ -446,16 +434,16 @@ def validate(reader: PreTrainedModel) -> dict[str, float]:
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
-enough_epochs = min(math.ceil(150 / batches.steps_per_epoch), 4)  # a small file needs more passes
-passes = enough_epochs if settings.epochs == "auto" else settings.epochs
-steps = math.ceil(passes * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-say(f"{steps:,} steps of {settings.batch_size} windows: {steps / batches.steps_per_epoch:.2f} epochs.")
+auto_epochs = min(math.ceil(150 / batches.steps_per_epoch), 4)  # a small file needs more passes
 
 # %% [markdown]
 # You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
-reader = train(run, build_model, batches, summed_loss, steps=steps, validate=validate, schedule=schedule)
+reader = train(
+    run, build_model, batches, summed_loss,
+    validate=validate, schedule=schedule, auto_epochs=auto_epochs,
+)  # fmt: skip
 
 # %% [markdown]
 # The small presets' reader has never seen a question without an answer, so its first losses are high. They fall as

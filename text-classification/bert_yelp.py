@@ -97,12 +97,10 @@ PRESETS = {
 # %%
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, PositiveFloat
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import recall_score
 from sklearn.svm import LinearSVC
@@ -119,32 +117,17 @@ from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.readers import read_labelled_texts
 from trainbook.run import Run
-from trainbook.settings import FromText, RowLimit, Settings
+from trainbook.settings import at_least
 from trainbook.training import train
-from trainbook.workers import once_per_machine
 
 # %% [markdown]
-# `Settings` merges the parameters with the preset and checks their types, so that a slip fails now and not
-# an hour in. It knows the parameters that every notebook has; this notebook's own are listed below. `Run`
-# opens the folder that the results will go to.
-
+# Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
+# parameter, so that a slip fails now and not an hour in. A parameter takes its type from its presets, or else
+# from its value in the first cell, and `allowed` narrows that.
 
 # %%
-class ReviewSettings(Settings):
-    data_config: str | None = None
-    text_column: str | list[str] | None = None
-    label_column: str | None = None
-    predict: str | None = None
-    head_learning_rate: PositiveFloat
-    max_length: Annotated[int, Field(ge=4)]
-    keep_ending: bool = True
-    class_weights: bool = False
-    max_train_examples: RowLimit
-    extra_metrics: Annotated[list[str] | dict[str, Any], FromText] = Field(default_factory=list)
-
-
-settings = ReviewSettings.from_notebook(globals(), PRESETS)
-run = Run("bert_yelp", settings)
+run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed={"max_length": at_least(4)})
+settings = run.settings
 tokenizer = load_tokenizer(settings.model)
 
 # %% [markdown]
@@ -152,8 +135,8 @@ tokenizer = load_tokenizer(settings.model)
 #
 # Three splits have three jobs. The model learns from `train`. Every choice, such as which epoch to keep, is
 # made on `validation`. `test` is scored once, at the end: rows that have guided a choice give a score that
-# is too good. Splits that your data lacks are cut from `train`. (`once_per_machine` just calls its
-# function; when several workers run this notebook, it spares them from each repeating the work.)
+# is too good. Splits that your data lacks are cut from `train`. `run.read` gives the reader the settings
+# that it asks for, such as `data` and `seed`, and notes what was read.
 #
 # A held-out row whose text is in `train` too would only test the model's memory, so the reader sets such *copies*
 # apart. If `model` is an earlier run, the same goes for every row that it has trained on.
@@ -162,18 +145,7 @@ tokenizer = load_tokenizer(settings.model)
 # plainer than real reviews, so their score shows that the notebook works, and no more.
 
 # %%
-reviews = once_per_machine(
-    read_labelled_texts,
-    settings.data,
-    seed=settings.seed,
-    model=settings.model,
-    config=settings.data_config,
-    text_column=settings.text_column,
-    label_column=settings.label_column,
-    max_train_examples=settings.max_train_examples,
-    max_eval_examples=settings.max_eval_examples,
-)
-run.record_data(settings.data, reviews.rows, reviews.fingerprint, reviews.history)
+reviews = run.read(read_labelled_texts)
 splits, label_names = dict(reviews.splits), reviews.label_names
 if len(reviews.test_copies):
     splits["copies"] = reviews.test_copies
@@ -191,9 +163,7 @@ def restore_line_breaks(rows: Batch) -> Batch:
 
 
 if settings.data == YELP:
-    splits = {
-        name: once_per_machine(map_rows, "tidying", rows, restore_line_breaks) for name, rows in splits.items()
-    }
+    splits = {name: map_rows("tidying", rows, restore_line_breaks) for name, rows in splits.items()}
 
 # %% [markdown]
 # Read a few before you model them. Could you tell 2 stars from 3 every time? No model will either.
@@ -230,7 +200,8 @@ def predict_with_tfidf() -> dict[str, np.ndarray]:
 
 
 score = ClassificationMetrics(label_names, settings.extra_metrics)
-tfidf, majority = once_per_machine(predict_with_tfidf), classes[counts.argmax()]
+tfidf = run.compute_once(predict_with_tfidf)  # with several workers, one fits it for all of them
+majority = classes[counts.argmax()]
 for name, guess in {"majority class": majority, "TF-IDF": tfidf["validation"]}.items():
     say(f"Validation accuracy of {name}: {np.mean(labels['validation'] == guess):.3f}")
 
@@ -271,13 +242,10 @@ def tokenize(rows: Batch, cut_to: int | None, keep_ending: bool) -> Batch:
 
 
 limit = min(settings.max_length, tokenizer.model_max_length)
-tokens = {
-    name: once_per_machine(
-        map_rows, f"tokenizing {name}", rows, tokenize,
-        cut_to=limit if name == "train" else None, keep_ending=settings.keep_ending,
-    )
-    for name, rows in splits.items()
-}  # fmt: skip
+tokens = {}
+for name, rows in splits.items():
+    cut_to = limit if name == "train" else None
+    tokens[name] = map_rows(f"tokenizing {name}", rows, tokenize, cut_to=cut_to, keep_ending=settings.keep_ending)
 lengths, uncut_lengths = (np.array(tokens["train"][column][:]) for column in ("length", "uncut_length"))
 say(f"{np.mean(uncut_lengths > limit):.1%} of the training texts are cut to max_length, {limit} tokens.")
 
@@ -424,10 +392,6 @@ def learning_rate_of(parameter_name: str) -> float:
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
-enough_epochs = min(math.ceil(250 / batches.steps_per_epoch), 10)  # a small file needs more passes
-passes = enough_epochs if settings.epochs == "auto" else settings.epochs
-steps = math.ceil(passes * batches.steps_per_epoch) if settings.max_steps is None else settings.max_steps
-say(f"{steps:,} steps of {settings.batch_size} texts: {steps / batches.steps_per_epoch:.2f} epochs.")
 
 # %% [markdown]
 # ## Training
@@ -445,13 +409,13 @@ def validate(classifier: PreTrainedModel) -> dict[str, float]:
 
 
 # %% [markdown]
+# `train` works out the number of steps from `epochs`, where `auto` gives a small file more passes.
 # You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
 classifier = train(
-    run, build_model, batches, summed_loss,
-    steps=steps, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of,
-)  # fmt: skip
+    run, build_model, batches, summed_loss, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of
+)
 
 # %% [markdown]
 # Single batches are noisy, so read the smoothed loss. If it keeps falling while validation accuracy stalls,

@@ -71,7 +71,7 @@ def test_every_cell_can_be_run_again_with_the_same_result(name, tiny):
 def kernel(tiny_bert):
     """`bert_yelp`, which has run up to its training."""
     kernel = Kernel("bert_yelp", **SHORT, model=tiny_bert, max_train_examples=30, learning_rate=0.001, smoothing=0)
-    kernel.start, kernel.training = kernel.place_of("= Run("), kernel.place_of("= train(")
+    kernel.start, kernel.training = kernel.place_of("= Run."), kernel.place_of("= train(")
     kernel.run(*range(kernel.training + 1))
     return kernel
 
@@ -80,9 +80,9 @@ def kernel(tiny_bert):
 def test_a_changed_parameter_stops_the_training_until_the_run_is_set_up_again(kernel, change):
     kernel.run(0, kernel.training)  # with nothing changed
     kernel.type_in(**change)
-    with pytest.raises(TrainbookError, match=rf'{next(iter(change))} is now.*`run = Run\("bert_yelp", settings'):
+    with pytest.raises(TrainbookError, match=rf"{next(iter(change))} is now.*`run = Run.from_notebook"):
         kernel.run(0, kernel.training)
-    with pytest.raises(TrainbookError, match=r"The cell that holds `run\.record_data"):
+    with pytest.raises(TrainbookError, match=r"The cell that holds `reviews = run\.read"):
         kernel.run(kernel.start, kernel.training)
     kernel.run(*range(kernel.start, len(kernel.cells)))
     assert results_of(kernel.variables["run"].output_dir)["settings"].items() >= change.items()

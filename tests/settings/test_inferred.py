@@ -1,0 +1,157 @@
+"""A parameter's type comes from the presets, the parameters cell and `allowed`."""
+
+import json
+import pickle
+import runpy
+from pathlib import Path
+
+import pytest
+
+from benchmarks.notebook_cells import run_cells
+from trainbook.errors import TrainbookError
+from trainbook.run import Run
+from trainbook.settings import at_least, between
+
+pytestmark = pytest.mark.offline
+
+PRESETS = {
+    "data": ("small", "medium", "large"),
+    "model": ("a", "b", "c"),
+    "batch_size": (2, 4, 8),
+    "learning_rate": (0.1, 0.1, 0.1),
+    "epochs": (1, "auto", 3),
+    "save_steps": (5, 5, 5),
+    "layers": (1, 2, 4),
+    "rate": (1, 0.5, 0.1),
+    "cap": (10, 100, "all"),
+    "overlap": (8, 16, 32),
+    "optimizer": ("adamw", "adamw", "adamw"),
+    "widths": ([8], [16], [32, 32]),
+}
+ALLOWED = {"overlap": at_least(0), "optimizer": ["adamw", "sgd"], "flip": [True, False], "share": between(0.0, 1)}
+CELL = """
+preset = None
+data = None
+seed = 0
+layers = None
+flip = None
+share = 0.5
+is_cased = True
+shift = 2
+prompt = "Once"
+limit = "all"
+anything = None
+text_column = None
+hub_token = "hunter-two"
+"""
+
+
+def settings_of(cell=CELL, **given):
+    variables = {"In": ["", cell]}
+    exec(cell, variables)
+    return Run.from_notebook("mine", variables | given, PRESETS, ALLOWED).settings
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("layers", None, 1),
+        ("layers", "3", 3),
+        ("rate", None, 1.0),
+        ("rate", "1e-4", 1e-4),
+        ("cap", "all", "all"),
+        ("overlap", 0, 0),
+        ("optimizer", "sgd", "sgd"),
+        ("widths", "[4, 4]", [4, 4]),
+        ("flip", None, None),
+        ("flip", "false", False),
+        ("share", 1, 1.0),
+        ("is_cased", "false", False),
+        ("is_cased", None, True),
+        ("shift", -2, -2),
+        ("prompt", 1984, "1984"),
+        ("limit", 100, 100),
+        ("anything", True, True),
+        ("text_column", ["a", "b"], ["a", "b"]),
+    ],
+)
+def test_a_value_gets_its_intended_type(name, given, expected):
+    found = getattr(settings_of(**{name: given}), name)
+    assert (found, type(found)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("layers", 0, "greater than 0"),
+        ("layers", 1.5, "valid integer"),
+        ("layers", True, "true or false"),
+        ("rate", "fast", "valid number"),
+        ("cap", "none", "valid integer, or it should be 'all'"),
+        ("overlap", -1, "greater than or equal to 0"),
+        ("optimizer", "adam", "'adamw' or 'sgd'"),
+        ("widths", 8, "valid list"),
+        ("flip", "sideways", "valid boolean"),
+        ("share", 1.5, "less than or equal to 1"),
+        ("is_cased", "maybe", "valid boolean"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(name, given, expected):
+    with pytest.raises(TrainbookError, match=f"Parameter {name} cannot be .*{expected}"):
+        settings_of(**{name: given})
+
+
+def test_a_slip_typed_into_the_cell_does_not_become_the_type():
+    assert settings_of(CELL.replace("is_cased = True", "is_cased = 'false'")).is_cased is False
+    for old, new in [("layers = None", "layers = 'two'"), ("share = 0.5", "share = 'half'")]:
+        with pytest.raises(TrainbookError, match="cannot be"):
+            settings_of(CELL.replace(old, new))
+
+
+def test_a_secret_or_an_object_stays_out_of_the_settings():
+    saved = settings_of(CELL + "kind = int\n").model_dump(mode="json")
+    assert "hunter-two" not in json.dumps(saved) and "kind" not in saved
+
+
+def test_the_cell_that_papermill_adds_is_not_taken_for_the_parameters_cell():
+    injected = "# Parameters\npreset = 'full'\ndata = 'mine'\nseed = 1\nlayers = 2\nshift = 'far'\n"
+    with pytest.raises(TrainbookError, match="shift cannot be 'far'"):
+        settings_of(In=["", CELL, injected], shift="far")
+
+
+@pytest.mark.parametrize("marker", ["# %%\n", "# In[1]:\n", ""])
+def test_an_exported_script_has_its_parameters(marker):
+    start = f"from trainbook.run import Run\nrun = Run.from_notebook('mine', globals(), {PRESETS})\n"
+    Path("mine.py").write_text(marker + CELL + marker + start)
+    assert runpy.run_path("mine.py")["run"].settings.shift == 2
+
+
+def test_a_misspelt_name_in_allowed_is_refused():
+    with pytest.raises(TrainbookError, match="Did you mean 'layers'"):
+        Run.from_notebook("mine", {}, PRESETS, {"layer": at_least(1)})
+
+
+def test_settings_can_be_part_of_a_cache_key():
+    assert pickle.dumps(settings_of()) == pickle.dumps(settings_of()) != pickle.dumps(settings_of(shift=3))
+
+
+@pytest.mark.parametrize(
+    ("notebook", "name", "given"),
+    [
+        ("bert_yelp", "max_length", 3),
+        ("bert_yelp", "head_learning_rate", 0),
+        ("bert_yelp", "keep_ending", "sometimes"),
+        ("bert_yelp", "max_train_examples", "most"),
+        ("bert_squad", "stride", -1),
+        ("bert_squad", "max_answer_length", 0),
+        ("cnn_fashion_mnist", "model", "huge"),
+        ("cnn_fashion_mnist", "image_size", 4),
+        ("cnn_fashion_mnist", "colour", "red"),
+        ("fine_tune_photos", "trained_share", 2),
+        ("fine_tune_photos", "max_unreadable_share", 2),
+    ],
+)
+def test_the_gallery_refuses_a_bad_value_before_it_makes_a_folder(notebook, name, given):
+    with pytest.raises(TrainbookError, match=f"Parameter {name} cannot be"):
+        run_cells(notebook, {name: given})
+    assert not Path("runs").exists()
