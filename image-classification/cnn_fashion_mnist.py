@@ -123,7 +123,7 @@ from trainbook.training import train
 # presets do not show that.
 
 # %%
-allowed = {"model": list(WIDTHS), "image_size": at_least(8), "colour": [True, False], "flip": [True, False]}
+allowed = {"model": list(WIDTHS), "image_size": at_least(8), "colour": bool, "flip": bool}
 run = Run.from_notebook("cnn_fashion_mnist", globals(), PRESETS, allowed)
 settings = run.settings
 in_colour = settings.data not in (DIGITS, FASHION) if settings.colour is None else settings.colour

@@ -8,19 +8,14 @@ from pathlib import Path
 import pytest
 
 from benchmarks.notebook_cells import run_cells
+from tests.settings.test_settings import PRESETS as COMMON_PRESETS
 from trainbook.errors import TrainbookError
 from trainbook.run import Run
 from trainbook.settings import at_least, between
 
 pytestmark = pytest.mark.offline
 
-PRESETS = {
-    "data": ("small", "medium", "large"),
-    "model": ("a", "b", "c"),
-    "batch_size": (2, 4, 8),
-    "learning_rate": (0.1, 0.1, 0.1),
-    "epochs": (1, "auto", 3),
-    "save_steps": (5, 5, 5),
+PRESETS = COMMON_PRESETS | {
     "layers": (1, 2, 4),
     "rate": (1, 0.5, 0.1),
     "cap": (10, 100, "all"),
@@ -28,7 +23,7 @@ PRESETS = {
     "optimizer": ("adamw", "adamw", "adamw"),
     "widths": ([8], [16], [32, 32]),
 }
-ALLOWED = {"overlap": at_least(0), "optimizer": ["adamw", "sgd"], "flip": [True, False], "share": between(0.0, 1)}
+ALLOWED = {"overlap": at_least(0), "optimizer": ["adamw", "sgd"], "flip": bool, "share": between(0.0, 1)}
 CELL = """
 preset = None
 data = None

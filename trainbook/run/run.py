@@ -74,7 +74,7 @@ class Run:
         """Start a run from the parameters in `variables`, the notebook's `globals()`, and from its presets.
 
         A parameter takes its type from its row of `presets`, or else from its value in the parameters cell.
-        `allowed` narrows that to a list of choices, or to `at_least(n)` or `between(a, b)`. `checks` is a task's
+        `allowed` narrows that to a type, a list of choices, `at_least(n)` or `between(a, b)`. `checks` is a task's
         own `Settings`, where its parameters depend on each other.
         """
         kind = settings_class(variables, presets, allowed or {}, base=checks)

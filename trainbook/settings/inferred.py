@@ -35,7 +35,7 @@ class Bounds:
     highest: float | None = None
 
 
-Allowed = Bounds | Collection[Any]
+Allowed = Bounds | type | Collection[Any]
 
 
 def at_least(lowest: float) -> Bounds:
@@ -87,7 +87,7 @@ def _field(default: Any, preset_row: Sequence[Any], allowed: Allowed | None) -> 
     if isinstance(allowed, Bounds):
         kind = _number_type(from_presets, allowed)
     elif allowed is not None:
-        kind = bool if all(isinstance(choice, bool) for choice in allowed) else Literal[*allowed]
+        kind = allowed if isinstance(allowed, type) else Literal[*allowed]
     elif from_presets:
         kind = _type_of(from_presets, keep_sign=True)
     else:
