@@ -1,5 +1,6 @@
 """Which rows a model has trained on, in its own run and in those that it started from. No score may use them."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ Hashes = NDArray[np.uint64]
 # From a run's settings to the fingerprint and the history that its reader gave.
 ReadAgain = Callable[[Mapping[str, Any]], tuple[str, "History"]]
 ANY_KIND = "any"
-# A run that kept no record is known by an entry of its results.
+# A run of format 1 kept no record, and is known by an entry of its results.
 _KIND_BY_RESULT = {
     "text_columns": "labelled texts",
     "skipped_images": "images",
@@ -28,8 +29,6 @@ _KIND_BY_RESULT = {
     "unknown_rate": "lines of words",
     "mixture": "prompted rows",
 }
-# With other kinds, a probe or a vocabulary is fitted to the training rows even in a run of no steps.
-_READ_ONLY_IN_STEPS = {"labelled texts", "questions", "prompted rows"}
 
 
 def as_hashes(numbers: Iterable[int] = ()) -> Hashes:
@@ -53,6 +52,7 @@ class History:
     unknown: frozenset[str] = frozenset()
     columns: tuple[str, ...] = ()  # of a table: those that the hashes were made from
     scores_copies: bool = False  # for want of any other held-out text
+    needs_steps: bool = False  # or else a probe or a vocabulary may be fitted to `own` in a run of no steps
 
     @property
     def is_held_out(self) -> bool:
@@ -77,8 +77,13 @@ class History:
         own, validation, test = (np.unique(np.asarray(each, np.uint64)) for each in (train, validation, test))
         return replace(self, own=own, validation=validation, test=test)
 
+    def learning_only_in_steps(self) -> "History":
+        return replace(self, needs_steps=True)
+
     def reading(self, columns: Sequence[str], table_columns: Sequence[str]) -> "History":
         """Rows that are read from other columns get other hashes, and cannot be known again. New names can."""
+        if not columns:
+            return self
         pairs = zip(self.columns, columns, strict=False)
         has_moved = any(before != now and before in table_columns for before, now in pairs)
         is_lost = len(self.earlier) and self.columns and (has_moved or len(columns) != len(self.columns))
@@ -89,7 +94,7 @@ class History:
 
     def after(self, steps: int) -> "History":
         """The history of the model that a run of this many steps leaves."""
-        learnt = self.own if steps or self.kind not in _READ_ONLY_IN_STEPS else as_hashes()
+        learnt = self.own if steps or not self.needs_steps else as_hashes()
         return replace(self, earlier=np.union1d(self.earlier, learnt), own=as_hashes())
 
     def save(self, path: Path) -> None:
@@ -137,6 +142,17 @@ def history_of(model: str | None, kind: str, read_again: ReadAgain | None = None
     return history
 
 
+def reading_again(reader: Callable[..., Any], **fixed: Any) -> ReadAgain:
+    """Calls `reader` with a run's own settings, as if the run had started from no other."""
+
+    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
+        known = {**settings, "config": settings.get("data_config"), "model": None, **fixed}
+        read = reader(**{name: known[name] for name in inspect.signature(reader).parameters})
+        return read.fingerprint, read.history
+
+    return read_again
+
+
 def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visited: tuple[Path, ...]) -> History:
     if (folder := model_folder_of(model)) is None:
         return History(kind)
@@ -155,7 +171,7 @@ def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visi
         try:
             fingerprint, read = read_again(settings)
             if fingerprint == results["data"].get("fingerprint"):
-                history = history.reading(read.columns, read.columns)
+                history = replace(history.reading(read.columns, read.columns), needs_steps=read.needs_steps)
                 return history.with_splits(read.own, read.validation, read.test).after(results["steps"])
         except (TrainbookError, KeyError):  # the data is gone, or an edited notebook read it in its own way
             pass

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.labels import class_of
 from trainbook.progress import without_load_report
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
@@ -110,8 +111,8 @@ def _keep_classes_by_name(loaded: PreTrainedModel, auto_class: Any, model: str) 
     if not (head := _head_weights(loaded)):
         return
     before, now = _class_names(load_config(model)), _class_names(loaded.config)
-    plain = {_plain_name(name): row for row, name in enumerate(before)}
-    rows = [before.index(name) if name in before else plain.get(_plain_name(name)) for name in now]
+    plain = {_class_of_row(name): row for row, name in enumerate(before)}
+    rows = [before.index(name) if name in before else plain.get(_class_of_row(name)) for name in now]
     is_all_new = len(before) != len(now) and all(row is None for row in rows)
     if is_all_new or rows == list(range(len(before))):
         return
@@ -129,9 +130,9 @@ def _class_names(config: PreTrainedConfig) -> list[str]:
     return [str(name) for _, name in sorted((config.id2label or {}).items())]
 
 
-def _plain_name(name: str) -> str:
+def _class_of_row(name: str) -> str:
     """LABEL_3 is what transformers calls a class that was only ever the number 3."""
-    return " ".join(name.removeprefix("LABEL_").casefold().split())
+    return class_of(name.removeprefix("LABEL_"))
 
 
 def _is_dropout_rate(name: str, value: Any) -> bool:

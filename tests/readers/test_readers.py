@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.tables import pairs, read, table_of
 from trainbook.errors import TrainbookError
-from trainbook.readers.splits import hold_out
+from trainbook.readers.splits import hold_out_rows
 
 pytestmark = pytest.mark.offline
 AWKWARD = ["NA", "null", 'She said "no", twice', "two\nlines", "café ☕", "007"]
@@ -53,10 +53,10 @@ def test_limits_draw_seeded_stratified_subsets_from_a_sorted_file():
     rows=st.lists(st.integers(0, 25), min_size=2, max_size=80),
     seed=st.integers(0, 9),
 )
-def test_a_split_loses_no_row_or_class_and_parts_no_copies(rows, seed):
-    table = pd.DataFrame([{"text": n, "label": n % 3} for n in rows])
-    rest, held_out = hold_out(table, len(table) // 4, seed)
-    assert sorted([*rest.index, *held_out.index]) == list(table.index)
+def test_a_split_loses_no_class_and_parts_no_copies(rows, seed):
+    table = pd.DataFrame([{"hash": n, "label": n % 3} for n in rows])
+    held_out = table.loc[hold_out_rows(table, len(table) // 4, seed)]
+    rest = table.drop(held_out.index)
     assert set(rest["label"]) == set(table["label"])
     assert not {rows[index] for index in rest.index} & {rows[index] for index in held_out.index}
 

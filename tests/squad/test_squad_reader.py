@@ -154,10 +154,10 @@ def test_a_bad_row_is_named(change, message):
     [
         ("a.json", '{"data": [\n{"title": }', "line 2: Expecting value"),
         ("a.json", '{"data": [{"paragraphs": 1}]}', "'paragraphs' should be a list"),
-        ("a.json", '{"data": [{"paragraphs": [{"context": "x"}]}]}', "article 1, paragraph 1: 'qas'"),
+        ("a.json", '{"data": [{"paragraphs": [{"context": "x"}]}]}', "article 1: 'qas' of paragraph 1"),
         ("a.json", '{"data": []}', "has no rows"),
         ("a.json", '{"data": [{"paragraphs": []}]}', "no usable training question"),
-        ("a.jsonl", '{"question": "q", "context": "c", "answers": []}', "too few passages"),
+        ("a.jsonl", '{"question": "q", "context": "c", "answers": []}', "too few different passages"),
         ("a.docx", "", "Save it as one of"),
         ("folder/dev.json", "", "one file with train in its name"),
     ],

@@ -1,9 +1,8 @@
 """Images with one class each: decode them, name the classes, split, and account for every file."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,13 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from trainbook.errors import TrainbookError
-from trainbook.history import Hashes, History, as_hashes, history_of
+from trainbook.history import Hashes, History, as_hashes, history_of, reading_again
 from trainbook.images.decoding import decode
 from trainbook.images.sources import Source, open_source
 from trainbook.images.store import PixelStore, ToPixels, store_pixels
 from trainbook.progress import say
 from trainbook.readers.class_folders import LAYOUT
-from trainbook.readers.split_names import SPLITS
-from trainbook.readers.splits import complete_splits, find_copies, subset
+from trainbook.readers.splits import SPLITS, Splitting
 from trainbook.storage.limits import MOST_CLASSES
 
 # More than for texts, since a few hundred photos is a usual size.
@@ -106,32 +104,25 @@ def read_labelled_images(
         raise TrainbookError(
             f"The class {lost[0]!r} of {data} has no readable training image. Replace its files, or remove it."
         )
-    earlier, hashes = image_history(model), hashes_of(table["image"])
-    table = table.assign(hash=hashes, was_in=earlier.split_of(hashes))
-    given = {name: table[table["split"] == name] for name in SPLITS}
-    splits = complete_splits(data, given, "image", HELD_OUT_SHARE, max_eval_examples, seed)
-    if isinstance(max_eval_examples, int):
-        splits |= {name: subset(splits[name], max_eval_examples, seed) for name in SPLITS[1:]}
+    splitting = Splitting(data, seed, "all", max_eval_examples, "image", HELD_OUT_SHARE)
+    splits = splitting.split(table.assign(hash=hashes_of(table["image"])), image_history(model))
     label_names = [name for name in source.classes if name in trained]
-    content = [label_names, *(splits[name][["label", "image"]].to_numpy().tolist() for name in SPLITS)]
-    is_copy, history = find_copies(data, splits, "hash", earlier)
-    copies, unused = splits["test"][is_copy["test"]], len(table) - sum(map(len, splits.values()))
-    splits = {name: splits[name][~is_copy[name]] for name in SPLITS}
-    counts = {name: len(splits[name]) for name in SPLITS}
-    counts |= {"unused": unused, "unlabelled": len(unlabelled), "skipped": len(skipped)}
-    if overlap := sum(int(each.sum()) for each in is_copy.values()):
-        counts["overlap"] = overlap
+    counts = splits.counts | {"unlabelled": len(unlabelled), "skipped": len(skipped)}
     parts = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     say(f"Read {len(source.catalogue):,} images in {len(label_names)} classes: {parts}.")
     if counts["unused"]:
         say("To score the unused images, set max_eval_examples to all.")
-    if untested := sorted(set(label_names) - set(splits["test"]["label"])):
+    if untested := sorted(set(label_names) - set(splits.kept["test"]["label"])):
         say(f"Classes with no test image, and so with no score: {len(untested):,}, such as {untested[0]!r}.")
+    copies = splits.drawn["test"][splits.is_copy["test"]]
     train, validation, test, copied = (
-        ImageSplit(each, label_names, store, source) for each in (*splits.values(), copies)
+        ImageSplit(each, label_names, store, source) for each in (*splits.kept.values(), copies)
     )
+    content = [label_names, *(splits.drawn[name][["label", "image"]].to_numpy().tolist() for name in SPLITS)]
     fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(content).encode())
-    return LabelledImages(train, validation, test, label_names, counts, skipped, fingerprint, copied, history)
+    return LabelledImages(
+        train, validation, test, label_names, counts, skipped, fingerprint, copied, splits.history
+    )
 
 
 def hashes_of(digests: Iterable[str]) -> Hashes:
@@ -139,17 +130,12 @@ def hashes_of(digests: Iterable[str]) -> Hashes:
 
 
 def image_history(model: str | None) -> History:
-    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        def one_pixel(image: Image.Image) -> torch.Tensor:  # the splits depend on the files alone
-            return torch.zeros(1, 1, 1, dtype=torch.uint8)
+    def one_pixel(image: Image.Image) -> torch.Tensor:  # the splits depend on the files alone
+        return torch.zeros(1, 1, 1, dtype=torch.uint8)
 
-        options = {name: settings[name] for name in ("seed", "label_column", "max_eval_examples")}
-        images = read_labelled_images(
-            settings["data"], one_pixel, config=settings["data_config"], max_unreadable_share=1, **options
-        )
-        return images.fingerprint, images.history
-
-    return history_of(model, "images", read_again)
+    return history_of(
+        model, "images", reading_again(read_labelled_images, to_pixels=one_pixel, max_unreadable_share=1)
+    )
 
 
 def answer_table(images: ImageSplit, probabilities: ArrayLike, label_names: list[str]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from trainbook.images.samples import SAMPLES
 from trainbook.readers.class_folders import LAYOUT, ClassFolders, FileKind
 from trainbook.readers.column_names import LABEL_NAMES
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config
-from trainbook.readers.split_names import SPLITS
+from trainbook.readers.splits import SPLITS
 
 _READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif"
 # These count as images too, so that each is listed as unreadable and none goes missing unnoticed.

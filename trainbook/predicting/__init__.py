@@ -1,5 +1,6 @@
 """Use a finished run: score its saved model on other data, or label new data with it."""
 
-from trainbook.predicting.task import Evaluation, Predictions, Task
+from trainbook.predicting.output import Predictions
+from trainbook.predicting.task import Evaluation, Task
 
 __all__ = ["Evaluation", "Predictions", "Task"]

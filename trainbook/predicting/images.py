@@ -17,13 +17,14 @@ from trainbook.images.decoding import UnreadableImage, decode, quiet_decoders, r
 from trainbook.images.labelled import hashes_of, image_history
 from trainbook.images.sources import IMAGES, open_source
 from trainbook.images.store import DECODING_MARGIN, digest_of
+from trainbook.labels import class_finder
 from trainbook.metrics import ClassificationMetrics
-from trainbook.predicting import commands
-from trainbook.predicting.classes import UNLABELLED, class_indices
+from trainbook.predicting import Evaluation, Predictions, Task, commands
 from trainbook.predicting.output import write_predictions
-from trainbook.predicting.task import Evaluation, Predictions, Task, existing_path, nothing_to_score
+from trainbook.predicting.tables import existing_path
 from trainbook.progress import Progress, say
 from trainbook.readers.class_folders import files_under, printable
+from trainbook.readers.rows import nothing_to_score
 from trainbook.storage.files import read_json
 from trainbook.storage.run_folder import RunFolder
 
@@ -60,13 +61,13 @@ class ImageClassifier(Task):
         source = open_source(data, self.reading.get("label_column", own_column), self.config_for(data))
         classify, side = self._classifier
         names, listed = sorted(classify(Image.new("RGB", (side, side)))), source.catalogue
-        classes = class_indices(listed["label"].fillna(""), names, lambda row: listed["name"][row])
+        classes = list(_classes_of(listed, names))
         truth, predicted, left_out = [], [], dict.fromkeys(["trained_on", "without_label", "unreadable"], 0)
         trained, progress = set(history.earlier.tolist()), Progress("scoring image", len(listed), keep=False)
         quiet_decoders()
-        for row, label in enumerate(classes.tolist()):
+        for row, label in enumerate(classes):
             try:
-                if label == UNLABELLED:
+                if label is None:
                     left_out["without_label"] += 1
                 elif hashes_of([digest_of(content := source.read(row))]).item() in trained:
                     left_out["trained_on"] += 1
@@ -100,6 +101,15 @@ class ImageClassifier(Task):
             return {names[str(index)]: probability for index, probability in enumerate(probabilities)}
 
         return classify, max(preprocessing.to_pixels(Image.new("RGB", (64, 64))).shape[1:])
+
+
+def _classes_of(catalogue: pd.DataFrame, names: list[str]) -> Iterator[int | None]:
+    find_class = class_finder(names)
+    for name, label in zip(catalogue["name"], catalogue["label"].fillna(""), strict=True):
+        try:
+            yield find_class(label)
+        except ValueError as error:
+            raise TrainbookError(f"{name}: {error}") from None
 
 
 def _likeliest(content: bytes, classify: Classify, side: int) -> tuple[str, float]:

@@ -3,13 +3,14 @@
 import csv
 import json
 import re
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from trainbook.predicting.task import Predictions
 from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
 from trainbook.storage.files import writing_whole
@@ -18,6 +19,15 @@ from trainbook.storage.run_folder import RunFolder
 ROWS_SHOWN = 5
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each of `rows` has a value for each of the input's `columns`, and then for each of `answers`."""
+
+    columns: Sequence[str]
+    answers: Sequence[str]
+    rows: Iterable[Sequence[Any]]
 
 
 def write_predictions(folder: RunFolder, predictions: Predictions, out: Path | None = None) -> pd.DataFrame:

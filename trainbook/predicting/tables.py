@@ -1,25 +1,50 @@
-"""Open the texts that a saved model is to read: a table, the lines of a text file, or a folder of .txt files."""
+"""The rows that a saved model is to answer: a table, the lines of a text file, or a folder of .txt files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.predicting.task import Predictions, existing_path
+from trainbook.predicting.output import Predictions
 from trainbook.progress import say
 from trainbook.readers.class_folders import TEXTS, files_under
 from trainbook.readers.column_names import find_column, plain_name
 from trainbook.readers.columns import TextColumns, find_texts, given_names, given_texts, holds_prose
-from trainbook.readers.labelled_rows import clean_text
+from trainbook.readers.fields import Field, SkipRow
+from trainbook.readers.labelled_texts import TEXT_FIELDS
+from trainbook.readers.layout import Columns, Layout
 from trainbook.readers.sources import text_files_table
 from trainbook.readers.tables import Table, open_table
-from trainbook.readers.tables.table import Rows
+from trainbook.readers.tables.table import Row, Rows
 from trainbook.storage.text_files import Watch, ending, read_lines
 
 BATCH_SIZE = 16
-# From each row's one or two texts to its answers.
-Answer = Callable[[list[list[str]]], Sequence[Sequence[Any]]]
+# From some rows' input fields to each row's answers.
+Answer = Callable[[list[Row]], Iterable[Sequence[Any]]]
+
+
+def existing_path(source: str) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
+    return path
+
+
+def open_inputs(source: str, sheet: str | None, header_names: list[str], may_be_lines: bool) -> Table:
+    """Lines and whole files are the column `text`."""
+    path = existing_path(source)
+    if path.is_dir():
+        if not (files := files_under(path, TEXTS)):
+            raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
+        table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files])
+    elif ending(path) == ".txt" and may_be_lines and not _names_a_column(path, header_names[0]):
+        table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
+    else:
+        table = open_table(path, sheet, header_names)
+    if not table.opening:
+        raise TrainbookError(f"predict {source} is empty. Give it some texts.")
+    return table
 
 
 def open_texts(
@@ -28,24 +53,14 @@ def open_texts(
     sheet: str | None = None,
     given: TextColumns = None,
     label_column: str | None = None,
-) -> tuple[Table, list[str]]:
-    """The table, and its columns that answer to those of training."""
-    path = existing_path(source)
-    if path.is_dir():
-        if not (files := files_under(path, TEXTS)):
-            raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
-        table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files])
-    elif (
-        ending(path) == ".txt" and len(trained_on) == 1 and not given and not _names_a_column(path, trained_on[0])
-    ):
-        table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
-    else:
-        table = open_table(path, sheet, expected=[*trained_on, *given_names(given)])
-    if not table.opening:
-        raise TrainbookError(f"predict {source} is empty. Give it some texts.")
+) -> tuple[Table, Layout, Columns]:
+    """For a model of one or two texts, whose columns may be told by what they hold."""
+    table = open_inputs(source, sheet, [*trained_on, *given_names(given)], len(trained_on) == 1 and not given)
     is_named = label_column and not label_column.startswith("column ")
     no_texts = {"file", find_column(str(label_column), table.columns) if is_named else None}
-    return table, columns_like(trained_on, table, [name for name in table.columns if name not in no_texts], given)
+    found = columns_like(trained_on, table, [name for name in table.columns if name not in no_texts], given)
+    columns = dict(zip(TEXT_FIELDS, found, strict=False))
+    return table, Layout([Field(name) for name in columns]), columns
 
 
 def columns_like(trained_on: list[str], table: Table, candidates: list[str], given: TextColumns) -> list[str]:
@@ -63,37 +78,41 @@ def columns_like(trained_on: list[str], table: Table, candidates: list[str], giv
     return columns
 
 
-def check_rows(table: Table, columns: list[str]) -> tuple[list[str], int]:
-    """Read it to its end, where JSON may still bring a new column. Returns the columns, and the count of texts."""
+def check_rows(table: Table, layout: Layout, columns: Columns) -> list[str]:
+    """Read it to its end, where JSON may still bring a new column. Returns the columns that CSV can hold."""
     is_bytes, count = dict[str, bool](), 0
-    for place, row in table.rows("checking"):
-        count += all(_texts_of(table, columns, place, row))
-        is_bytes |= {name: is_bytes.get(name) or isinstance(value, bytes) for name, value in row.items()}
+    for place, record in table.rows("checking"):
+        count += _inputs_of(record, layout, columns, table, place) is not None
+        is_bytes |= {name: is_bytes.get(name) or isinstance(value, bytes) for name, value in record.items()}
+    named = " and ".join(repr(column) for column in columns.values() if column in is_bytes)
     if not count:
-        raise TrainbookError(f"{table.source} has no text in {' and '.join(map(repr, columns))}. Give it some.")
-    return [name for name in is_bytes if not is_bytes[name]], count
+        raise TrainbookError(f"{table.source} has no {layout.fields[0].name} in {named}. Give it some.")
+    say("\n".join([*table.notes, f"To predict: {count:,} rows from {named} of {table.source}."]))
+    return [name for name in is_bytes if not is_bytes[name]]
 
 
-def answer_each_row(table: Table, columns: list[str], answers: Sequence[str], answer: Answer) -> Predictions:
-    """A row with no text keeps its place, with empty answers, so that they can be pasted beside the input."""
-    carried, count = check_rows(table, columns)
-    say("\n".join([*table.notes, f"Reading {count:,} texts from {' and '.join(map(repr, columns))}."]))
+def answer_each_row(
+    table: Table, layout: Layout, columns: Columns, answers: Sequence[str], answer: Answer
+) -> Predictions:
+    """A row with no input keeps its place, with empty answers, so that they can be pasted beside the input."""
+    carried = check_rows(table, layout, columns)
 
     def answered() -> Iterator[list[Any]]:
-        rows = table.rows("predicting", with_blank=True)
-        while batch := list(islice(rows, BATCH_SIZE)):
-            texts = [_texts_of(table, columns, *row) for row in batch]
-            found = iter(answer(filled) if (filled := list(filter(all, texts))) else [])
-            for (_, row), own in zip(batch, texts, strict=True):
-                yield [*map(row.get, carried), *(next(found) if all(own) else [None] * len(answers))]
+        records = table.rows("predicting", with_blank=True)
+        while batch := list(islice(records, BATCH_SIZE)):
+            rows = [_inputs_of(record, layout, columns, table, place) for place, record in batch]
+            found = iter(answer(filled) if (filled := list(filter(None, rows))) else [])
+            for (_, record), row in zip(batch, rows, strict=True):
+                yield [*map(record.get, carried), *(next(found) if row else [None] * len(answers))]
 
     return Predictions(carried, answers, answered())
 
 
-def _texts_of(table: Table, columns: list[str], place: int | str, row: dict[str, Any]) -> list[str]:
-    if any(isinstance(row.get(column), list | dict | bytes) for column in columns):
-        raise TrainbookError(f"{table.where(place)}: the text is a list or an object. Give one text.")
-    return [clean_text(row.get(column)) for column in columns]
+def _inputs_of(record: Row, layout: Layout, columns: Columns, table: Table, place: int | str) -> Row | None:
+    try:
+        return layout.checked_values(record, columns, table, place)
+    except SkipRow:
+        return None
 
 
 def _names_a_column(path: Path, name: str) -> bool:

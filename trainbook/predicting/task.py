@@ -1,8 +1,12 @@
 """What a notebook says of how its saved model is scored and used. `Run.record_task` saves it with the run."""
 
+import copy
 import pkgutil
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,11 +16,17 @@ import torch
 from trainbook.batches import Batch
 from trainbook.errors import TrainbookError, first_line
 from trainbook.history import History, kind_of
+from trainbook.predicting.output import Predictions
+from trainbook.predicting.tables import Answer, answer_each_row, open_inputs
 from trainbook.progress import quiet_libraries
+from trainbook.readers import Field, Layout, NewRows
+from trainbook.readers.layout import as_layout
+from trainbook.readers.rows import read_new_rows
 from trainbook.run import training_args
 from trainbook.run.saving.edited_model import import_file
 from trainbook.run.saving.models import load_saved_model
 from trainbook.storage.files import FORMAT_VERSION, read_json
+from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
 
 # Format 1 has no task.py, so there the results tell which task a run was. By name, since each imports this module.
@@ -43,15 +53,6 @@ class Evaluation:
     unit: str = "rows"
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """Each of `rows` has a value for each of the input's `columns`, and then for each of `answers`."""
-
-    columns: Sequence[str]
-    answers: Sequence[str]
-    rows: Iterable[Sequence[Any]]
-
-
 class Task:
     """A finished run in use. A subclass defines `evaluate`, `predict` or both."""
 
@@ -68,6 +69,31 @@ class Task:
         raise TrainbookError(
             f"A run of {self.results['notebook']} has nothing to predict. Try trainbook evaluate."
         )
+
+    def rows_to_score(self, data: str, fields: Sequence[Field] | Layout) -> NewRows:
+        """The rows of `data` that the model has not trained on, checked as `read_rows` checks them."""
+        layout = self._layout(fields)
+        with writing("a temporary copy of the rows"):
+            scratch = Path(tempfile.mkdtemp())
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            return read_new_rows(
+                data, layout, layout.history(str(self.folder.path)), self.config_for(data), scratch
+            )
+
+    def predict_rows(
+        self, data: str, fields: Sequence[Field] | Layout, answers: Sequence[str], answer: Answer
+    ) -> Predictions:
+        """`answer(rows)` gets a few rows' input fields, and returns for each row a value for each of `answers`."""
+        layout = self._layout(fields)
+        layout.fields = layout.inputs
+        first, *others = layout.fields
+        may_be_lines = not others and first.holds is str and not first.column and not layout.unnest
+        trained_on = layout.history(str(self.folder.path)).columns
+        names = [*trained_on, *layout.header_names()]
+        table = layout.unnested(open_inputs(data, self.config_for(data), names, may_be_lines))
+        is_plain_text = may_be_lines and set(table.columns) <= {"text", "file"}
+        columns = {first.name: "text"} if is_plain_text else layout.choose_columns(table, trained_on)
+        return answer_each_row(table, layout, columns, answers, answer)
 
     @cached_property
     def device(self) -> torch.device:
@@ -99,18 +125,29 @@ class Task:
             )
         return self.code[name]
 
+    def _layout(self, fields: Sequence[Field] | Layout) -> Layout:
+        """With the columns that the command names, and else with the run's own as the first choice."""
+        layout = copy.copy(as_layout(fields))
+        layout.fields = [
+            replace(field, column=self.reading.get(f"{field.name}_column", field.column))
+            for field in layout.fields
+        ]
+        layout.first_choices = {field.name: self.settings.get(f"{field.name}_column") for field in layout.fields}
+        return layout
+
 
 def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> Task:
     """This runs the code that was saved with the run."""
     quiet_libraries()
     folder, reading = RunFolder(run_dir), reading or {}
-    if unknown := [name for name in reading if name not in _READING]:
-        raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(_READING)}.")
     if not folder.finished_settings():
         raise TrainbookError(f"{folder.path} holds no finished run. Check the path, or resume the run.")
     results = read_json(folder.results)
     if results["format_version"] > FORMAT_VERSION:
         raise TrainbookError(f"{folder.path} was written by a newer trainbook. Upgrade to open it.")
+    known = sorted({*_READING, *(name for name in results["settings"] if name.endswith("_column"))})
+    if unknown := [name for name in reading if name not in known]:
+        raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(known)}.")
     if folder.task.exists():
         try:
             code = vars(import_file(folder.task.absolute()))
@@ -123,15 +160,3 @@ def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> 
             "and run it again with that output_dir. Nothing will be trained."
         )
     return pkgutil.resolve_name(name)(folder, {}, reading)
-
-
-def existing_path(source: str) -> Path:
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
-    return path
-
-
-def nothing_to_score(data: str, left_out: Mapping[str, int]) -> TrainbookError:
-    counts = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in left_out.items() if count)
-    return TrainbookError(f"{data} has no labelled row that the model has not trained on ({counts}). Give others.")

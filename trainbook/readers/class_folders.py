@@ -10,7 +10,7 @@ import pandas as pd
 
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
-from trainbook.readers.split_names import SPLITS, split_name
+from trainbook.readers.splits import SPLITS, split_name
 from trainbook.storage.text_files import ending
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r", "$recycle.bin", "lost+found"}

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from trainbook.errors import TrainbookError
 from trainbook.readers.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, find_column, plain_name, words_of
+from trainbook.readers.fields import Field
 from trainbook.readers.tables import Table
 from trainbook.readers.tables.table import is_blank
 
@@ -18,6 +19,22 @@ def given_names(given: TextColumns) -> list[str]:
     if isinstance(given, str):
         return [name.strip(" \"'") for name in given.strip("[]").split(",")]
     return list(given or [])
+
+
+def column_for(field: Field, table: Table, first_choice: str | None) -> str:
+    """An optional field that is not found gets its own name, which a later row of JSON may still bring."""
+    if field.column is not None:
+        return _given(table, field.column, f"{field.name}_column")
+    for names in (filter(None, [first_choice]), [field.name], field.usual_names):
+        found = {find_column(name, table.columns) for name in names} - {None}
+        if len(found) == 1:
+            return str(found.pop())
+    if found or field.required:
+        raise TrainbookError(
+            f"Cannot tell which column of {table.source} holds the {field.name}. {_listed(table)} "
+            f"Set {field.name}_column."
+        )
+    return field.name
 
 
 def choose_columns(table: Table, text: TextColumns, label: str | None) -> tuple[list[str], str]:

@@ -2,22 +2,21 @@
 
 import re
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
 
 from trainbook.errors import TrainbookError
-from trainbook.history import Hashes, History, history_of
+from trainbook.history import Hashes, History, history_of, reading_again
 from trainbook.progress import say
 from trainbook.readers.documents import Passage, read_passages
 from trainbook.readers.held_out_text import FEWEST_HELD_OUT_CHARACTERS, HeldOut, choose_held_out
 from trainbook.readers.splits import all_trained_on
 from trainbook.readers.text_parts import Part, TextFile
-from trainbook.readers.text_sources import USUAL_CONFIGS, find_parts
+from trainbook.readers.text_sources import find_parts
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
 
@@ -109,13 +108,7 @@ def read_text_to_score(data: str, earlier: History, config: str | None, text_col
 
 
 def corpus_history(model: str | None) -> History:
-    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        data = settings["data"]
-        config = settings["data_config"] or USUAL_CONFIGS.get(str(data))
-        corpus = read_corpus(data, settings["validation_data"], config=config, text_column=settings["text_column"])
-        return corpus.fingerprint, corpus.history
-
-    return history_of(model, "lines", read_again)
+    return history_of(model, "lines", reading_again(read_corpus))
 
 
 def _surveyed(source: str, parts: Parts, checksums: object, earlier: History) -> tuple[Corpus, Hashes]:

@@ -8,7 +8,7 @@ from typing import Any
 import datasets
 
 from trainbook.errors import TrainbookError, first_line
-from trainbook.readers.split_names import split_name
+from trainbook.readers.splits import split_name
 from trainbook.readers.tables import ENDINGS
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

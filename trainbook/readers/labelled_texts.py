@@ -1,42 +1,37 @@
-"""Texts with one class each: find the columns, name the classes, split, and account for every row."""
+"""Texts with one class each: find the columns, name the classes, and say what is odd about them."""
 
 import json
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xxhash
 
 from trainbook.errors import TrainbookError
-from trainbook.history import History, history_of
-from trainbook.progress import say
+from trainbook.history import History, history_of, reading_again
+from trainbook.labels import NO_LABEL, class_of, name_classes, non_classes
+from trainbook.readers.checked_rows import CheckedRows, Report
 from trainbook.readers.columns import TextColumns, choose_columns, given_names, holds_prose
-from trainbook.readers.data_report import DataReport
-from trainbook.readers.labelled_rows import LabelledRows
-from trainbook.readers.labels import NO_LABEL, class_of, name_classes, non_classes
-from trainbook.readers.sources import open_source
-from trainbook.readers.split_names import SPLITS
-from trainbook.readers.splits import complete_splits, find_copies, subset
-from trainbook.readers.tables import Table
-from trainbook.storage.cache import cached_folder
-from trainbook.storage.files import read_json, write_json
+from trainbook.readers.fields import Field, SkipRow, single
+from trainbook.readers.layout import Columns, Layout, hash_of
+from trainbook.readers.rows import read_rows
+from trainbook.readers.tables.table import Row, Table
+from trainbook.storage.limits import MOST_CLASSES
 
-HELD_OUT_SHARE = 0.1
-_SUMMARY, _HASHES = "summary.json", "hashes.npz"
+TEXT_FIELDS = ("text", "text_pair")
+SKEWED = 5  # times as many rows in the largest class as in the smallest
+MOST_CLASSES_LISTED = 12
 
 
 @dataclass(frozen=True)
 class LabelledTexts:
     """`splits` has train, validation and test, each with `text` and a `label` that indexes `label_names`.
 
-    With two `text_columns` the second is `text_pair`. `rows` counts each split, the `unused` rows past a limit,
-    the `skipped` ones, and any `overlap`: held-out rows that the model trains on too, which are in no split. Those
-    of the data's own test split are `test_copies`. `report` counts why rows were skipped, and the copies.
+    With two `text_columns` the second is `text_pair`. The rest is as in `SplitRows`.
     """
 
     splits: datasets.DatasetDict
@@ -62,161 +57,171 @@ def read_labelled_texts(
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
 ) -> LabelledTexts:
-    """Read a Hub id, a file or a folder. Splits that it lacks are cut from `train`.
-
-    If `model` comes from a run, no row that it has trained on is held out, and its text columns are the default.
-    The rows stay on disk, where a machine's workers share them and a second run finds them.
-    """
-    source = open_source(data, config, [*given_names(text_column), *filter(None, [label_column])])
-    limits = dict(zip(SPLITS, (max_train_examples, max_eval_examples, max_eval_examples), strict=True))
-    earlier = text_history(model)
-    folder = cached_folder(
-        "labelled-3",
-        [data, source.version, text_column, label_column, seed, limits, earlier.digest, earlier.columns],
-        lambda draft: _prepare(data, source.tables(), text_column, label_column, seed, limits, earlier, draft),
+    """As `read_rows` does, with columns that are found by their names or by what they hold."""
+    read = read_rows(
+        data,
+        TextLayout(text_column, label_column),
+        seed=seed,
+        model=model,
+        config=config,
+        max_train_examples=max_train_examples,
+        max_eval_examples=max_eval_examples,
     )
-    summary = read_json(folder / _SUMMARY)
-    say("\n".join(summary["lines"]))
-    splits = {name: datasets.Dataset.from_file(str(folder / f"{name}.arrow")) for name in SPLITS}
-    earlier = earlier.reading(summary["fields"]["text_columns"], summary["table_columns"])
-    with np.load(folder / _HASHES) as hashes:
-        history = earlier.with_splits(*(hashes[name] for name in SPLITS))
-        is_copy = {name: history.includes(hashes[name]) for name in SPLITS[1:]}
-    test_copies = splits["test"].select(np.flatnonzero(is_copy["test"]))
-    splits |= {name: splits[name].select(np.flatnonzero(~each)) for name, each in is_copy.items() if each.any()}
     return LabelledTexts(
-        datasets.DatasetDict(splits), **summary["fields"], test_copies=test_copies, history=history
+        splits=read.splits,
+        label_names=read.facts["label_names"],
+        text_columns=[read.columns[name] for name in TEXT_FIELDS if name in read.columns],
+        rows=read.rows,
+        report={"no_text": 0} | read.report,
+        unused_training_rows=read.unused_training_rows,
+        fingerprint=read.fingerprint,
+        label_column=read.columns["label"],
+        test_copies=read.test_copies,
+        history=read.history,
     )
 
 
-def text_history(model: str | None) -> History:
-    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        names = ("seed", "text_column", "label_column", "max_train_examples", "max_eval_examples")
-        options = {name: settings[name] for name in names}
-        texts = read_labelled_texts(settings["data"], config=settings["data_config"], **options)
-        return texts.fingerprint, texts.history
+class TextLayout(Layout):
+    """A label stays as it is spelt until all are read, since only then are the classes known."""
 
-    return history_of(model, "labelled texts", read_again)
+    noun = "text"
 
+    def __init__(self, text_column: TextColumns, label_column: str | None) -> None:
+        label = Field("label", convert=_spelling_of, default="", role="target")
+        super().__init__([Field("text"), label], check_row=self._check_row)
+        self.text_column, self.label_column = text_column, label_column
+        self._class_by_spelling: dict[str, str] = {}
+        self._classes: set[str] = set()
+        self._names: dict[str, str] = {}  # each class's name, in the classes' order
+        self._numbers: dict[str, int] = {}
 
-def _prepare(
-    data: str,
-    tables: dict[str, list[Table]],
-    text_column: TextColumns,
-    label_column: str | None,
-    seed: int,
-    limits: dict[str, int | str],
-    earlier: History,
-    folder: Path,
-) -> None:
-    if not tables.get("train") or not tables["train"][0].opening:
-        raise TrainbookError(f"The train split of {data} has no rows. It needs a row for each example.")
-    first = tables["train"][0]
-    if text_column is None and earlier.columns and set(earlier.columns) <= set(first.columns):
-        text_column = earlier.columns
-    texts, label = choose_columns(first, text_column, label_column)
-    rows = LabelledRows(folder / "read.arrow", texts, label)
-    rows.read(tables)
-    report = DataReport(rows.where)
-    report.count("no_text", "Rows skipped for having no text", rows.without_text, rows.first_without_text)
-    table, names = _find_classes(data, rows, first.class_names.get(label), report)
-    report.describe_rows(table)
+    def history(self, model: str | None) -> History:
+        return history_of(model, "labelled texts", reading_again(read_labelled_texts)).learning_only_in_steps()
 
-    table = table.assign(was_in=earlier.split_of(table["text"]))
-    given = {name: table[table["split"] == name] for name in SPLITS}
-    splits = complete_splits(data, given, "text", HELD_OUT_SHARE, limits["test"], seed, report.lines.append)
-    training_rows = len(splits["train"])
-    splits |= {name: subset(splits[name], limit, seed) for name, limit in limits.items() if isinstance(limit, int)}
-    if splits["train"]["label"].nunique() < 2:
-        raise TrainbookError(f"max_train_examples of {limits['train']} leaves one class. Raise it.")
-    is_copy, _ = find_copies(data, splits, "text", earlier, report.lines.append)
-    np.savez(folder / _HASHES, **{name: splits[name]["text"] for name in SPLITS})
-    report.describe_classes({name: splits[name][~is_copy[name]] for name in SPLITS}, names)
-    counts = {name: int(np.sum(~is_copy[name])) for name in SPLITS}
-    counts["unused"] = len(table) - sum(map(len, splits.values()))
-    if overlap := sum(int(each.sum()) for each in is_copy.values()):
-        counts["overlap"] = overlap
-    counts["skipped"] = report.counts["no_text"] + report.counts["no_label"]
+    def header_names(self) -> list[str]:
+        return [*given_names(self.text_column), *filter(None, [self.label_column])]
 
-    fields = {
-        "label_names": list(names.values()),
-        "text_columns": texts,
-        "label_column": label,
-        "rows": counts,
-        "report": report.counts,
-        "unused_training_rows": training_rows - counts["train"],
-        "fingerprint": _write_splits(rows, splits, names, folder),
-    }
-    notes = [note for shards in tables.values() for each in shards for note in each.notes] + rows.notes
-    opening = _describe_choice(first, texts, label, len(names), counts, was_guessed=text_column is None)
-    write_json(
-        folder / _SUMMARY,
-        {"fields": fields, "table_columns": first.columns, "lines": notes + opening + report.lines},
-    )
-    (folder / "read.arrow").unlink()
+    def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
+        if self.text_column is None and trained_on and set(trained_on) <= set(table.columns):
+            self.text_column = trained_on
+        texts, self.label_column = choose_columns(table, self.text_column, self.label_column)
+        if len(texts) == 2:
+            self.fields.insert(1, Field("text_pair", default=""))
+        return dict(zip(TEXT_FIELDS, texts, strict=False)) | {"label": self.label_column}
 
+    def marks(self, row: Row) -> dict[str, Any]:
+        texts = "\0".join(row[name] for name in TEXT_FIELDS if name in row)
+        return {"hash": hash_of(texts.lower()), "label": str(row["label"]), "group": 0}
 
-def _describe_choice(
-    table: Table, texts: list[str], label: str, classes: int, counts: dict[str, int], was_guessed: bool
-) -> list[str]:
-    chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
-    lines = [
-        f"Read {sum(counts.values()):,} rows: {chosen}, {classes} classes from {label!r}.",
-        "Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".",
-    ]
-    others = [column for column in table.columns if column not in (*texts, label) and holds_prose(table, column)]
-    if was_guessed and others and len(texts) == 1:
-        lines.append(
-            f"{others[0]!r} is text too. To read both as a pair, set text_column to {[others[0], *texts]}."
+    def check_all(self, data: str, rows: CheckedRows) -> None:
+        if not (rows.index["split"] == "train").any():
+            named = " or ".join(map(repr, rows.input_columns))
+            raise TrainbookError(f"Column {named} of {data} is empty in every training row. Check text_column.")
+        spellings = rows.index["label"].value_counts().to_dict()
+        if declared := rows.first.class_names.get(rows.columns["label"]):  # such names stay as they are
+            self._class_by_spelling = {each: each for each in spellings}
+        rows.index = rows.index.assign(
+            spelling=rows.index["label"], label=rows.index["label"].map(self._class_by_spelling)
         )
-    if counts["unused"]:
-        lines.append("To use the unused rows, set max_train_examples and max_eval_examples to all.")
-    return lines
+        trained = _drop_unlabelled(rows, is_declared=bool(declared))
+        _check_classes(data, rows, trained)
+        if declared:
+            self._names, merges = {name: name for name in declared if name in trained}, []
+        else:
+            self._names, merges = name_classes(spellings, trained)
+            rows.report.counts["merged_classes"] = len(merges)
+        self._numbers = {key: number for number, key in enumerate(self._names)}
+        rows.report.facts["label_names"] = list(self._names.values())
+        for line in merges[:MOST_CLASSES_LISTED]:
+            rows.report.tell(line)
+        if more := merges[MOST_CLASSES_LISTED:]:
+            rows.report.tell(f"{len(more):,} more classes have several spellings.")
+        is_alone = ~rows.index["label"].duplicated(keep=False)
+        rows.count("alone_in_class", "Rows with a label that no other has, as a slip or a total would", is_alone)
+        rows.count_copies(self.noun)
+
+    def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
+        if splits["train"]["label"].nunique() < 2:
+            raise TrainbookError(f"max_train_examples of {len(splits['train'])} leaves one class. Raise it.")
+        texts, table = rows.input_columns, rows.first
+        if self.text_column is None and len(texts) == 1:
+            others = (column for column in table.columns if column not in rows.columns.values())
+            if other := next((column for column in others if holds_prose(table, column)), None):
+                rows.report.tell(
+                    f"{other!r} is text too. To read both as a pair, set text_column to {[other, *texts]}."
+                )
+        _describe_classes(splits, self._names, rows.report)
+        chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
+        return f"{chosen}, {len(self._names)} classes from {self.label_column!r}"
+
+    def as_stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With each label as its class's number."""
+        numbers = list(map(self.number_of, batch["label"].to_pylist()))
+        return batch.drop_columns("label").append_column("label", pa.array(numbers, pa.int64()))
+
+    def fingerprint(self, rows: Iterable[tuple[str, Row]]) -> str:
+        digest = xxhash.xxh3_128(json.dumps(list(self._names.values())).encode())
+        for split, row in rows:
+            *texts, label = row.values()
+            digest.update("".join(f"{split} {label} {len(text)} {text}" for text in texts).encode())
+        return digest.hexdigest()
+
+    def _check_row(self, row: Row) -> Row:
+        if row.get("text_pair") == "":
+            raise SkipRow("no text")
+        self.check_label(row["label"])
+        return row
+
+    def check_label(self, spelling: str) -> None:
+        if spelling not in self._class_by_spelling:
+            self._class_by_spelling[spelling] = class_of(spelling)
+            self._classes.update(filter(None, [class_of(spelling)]))
+            if len(self._classes) > MOST_CLASSES:
+                raise ValueError(
+                    f"column {self.label_column!r} has over {MOST_CLASSES:,} different values, so it is an id or "
+                    "a text and not a class. Set label_column to the column that is."
+                )
+
+    def number_of(self, spelling: str) -> int | None:
+        return self._numbers[self._class_by_spelling[spelling]]
 
 
-def _find_classes(
-    data: str, rows: LabelledRows, declared: list[str] | None, report: DataReport
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The rows that have a class, with its key as `label`, and the classes' names by key, in order."""
-    table = rows.index()
-    if not (table["split"] == "train").any():
-        named = " or ".join(map(repr, rows.text_columns))
-        raise TrainbookError(f"Column {named} of {data} is empty in every training row. Check text_column.")
-    spellings = table["spelling"].value_counts().to_dict()
-    # Names that the data set itself declares stay as they are.
-    table["label"] = table["spelling"].map({each: each if declared else class_of(each) for each in spellings})
-    trained = set(table["label"][table["split"] == "train"])
-    gaps = {""} if declared else non_classes(trained)
-    is_secret = (table["label"] == NO_LABEL).groupby(table["split"]).transform("all") & (not declared)
-    is_gap = table["label"].isin(gaps) | (is_secret & (table["split"] != "train"))
-    report.count_rows("no_label", "Rows skipped for having no label", table.index[is_gap])
-    if meaningless := sorted(set(table["spelling"][is_gap & (table["split"] == "train")]) - {""}):
-        report.lines.append(
+def _spelling_of(value: Any) -> str:
+    return unicodedata.normalize("NFC", str(single(value))).encode(errors="replace").decode()
+
+
+def _drop_unlabelled(rows: CheckedRows, is_declared: bool) -> set[str]:
+    """Returns the classes of the training rows that are left."""
+    index = rows.index
+    is_training = index["split"] == "train"
+    trained = set(index["label"][is_training])
+    gaps = {""} if is_declared else non_classes(trained)
+    is_secret = (index["label"] == NO_LABEL).groupby(index["split"]).transform("all") & (not is_declared)
+    is_gap = index["label"].isin(gaps) | (is_secret & ~is_training)
+    rows.report.skip("no label", rows.where(is_gap.idxmax()), int(is_gap.sum()))
+    if meaningless := sorted(set(index["spelling"][is_gap & is_training]) - {""}):
+        rows.report.tell(
             f"Taken to mean no label: {', '.join(map(repr, meaningless))}. If it is a class, rename it."
         )
-    table, trained = table[~is_gap], trained - gaps
-    _check_classes(data, rows, table, trained)
-    if declared:
-        return table, {name: name for name in declared if name in trained}
-    names, merges = name_classes(spellings, trained)
-    report.describe_merges(merges)
-    return table, names
+    rows.index = index[~is_gap]
+    return trained - gaps
 
 
-def _check_classes(data: str, rows: LabelledRows, table: pd.DataFrame, trained: set[str]) -> None:
-    count = int((table["split"] == "train").sum())
+def _check_classes(data: str, rows: CheckedRows, trained: set[str]) -> None:
+    index, column = rows.index, rows.columns["label"]
+    count = int((index["split"] == "train").sum())
     if len(trained) < 2:
-        found = f"one class, {table['spelling'].iloc[0]!r}," if trained else "no class"
+        found = f"one class, {index['spelling'].iloc[0]!r}," if trained else "no class"
         raise TrainbookError(
-            f"Column {rows.label_column!r} of {data} has {found} among its training rows with a text. "
+            f"Column {column!r} of {data} has {found} among its training rows with a text. "
             "A classifier needs two or more: check label_column."
         )
     if len(trained) > max(20, count / 2) or len(trained) == count > 5:
         raise TrainbookError(
-            f"Column {rows.label_column!r} of {data} has {len(trained):,} different values in {count:,} rows, "
+            f"Column {column!r} of {data} has {len(trained):,} different values in {count:,} rows, "
             "so it is not a class. Set label_column to the column that is."
         )
-    if len(unseen := table[~table["label"].isin(trained)]):
+    if len(unseen := index[~index["label"].isin(trained)]):
         raise TrainbookError(
             f"{rows.where(unseen.index[0])}: the {unseen['split'].iloc[0]} split has the label "
             f"{unseen['spelling'].iloc[0]!r}, which no training row has. "
@@ -224,21 +229,16 @@ def _check_classes(data: str, rows: LabelledRows, table: pd.DataFrame, trained: 
         )
 
 
-def _write_splits(rows: LabelledRows, splits: dict[str, pd.DataFrame], names: dict[str, str], folder: Path) -> str:
-    """A file for each split, with its rows in the order in which they were read. Returns their fingerprint."""
-    digest = xxhash.xxh3_128(json.dumps(list(names.values())).encode())
-    schema = rows.schema.append(pa.field("label", pa.int64()))
-    for split in SPLITS:
-        chosen = splits[split].index.to_numpy()
-        labels = pd.Index(list(names)).get_indexer(splits[split]["label"]).astype(np.int64)
-        with pa.OSFile(str(folder / f"{split}.arrow"), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-            start = 0
-            for batch in rows.batches():
-                part = slice(*chosen.searchsorted([start, start + len(batch)]))
-                kept = batch.take(chosen[part] - start).append_column("label", pa.array(labels[part]))
-                start += len(batch)
-                if len(kept):
-                    writer.write_batch(kept)
-                    for *texts, label in zip(*kept.to_pydict().values(), strict=True):
-                        digest.update("".join(f"{split} {label} {len(text)} {text}" for text in texts).encode())
-    return digest.hexdigest()
+def _describe_classes(splits: Mapping[str, pd.DataFrame], names: dict[str, str], report: Report) -> None:
+    sizes = splits["train"]["label"].value_counts().reindex(list(names), fill_value=0)
+    listed = sizes if len(sizes) <= MOST_CLASSES_LISTED else sizes.iloc[sizes.argsort().iloc[[-1, 0]]]
+    shares = ", ".join(f"{names[key]!r} {size / sizes.sum():.0%}" for key, size in listed.items())
+    report.tell(f"Training rows by class{'' if listed is sizes else ', largest and smallest'}: {shares}.")
+    if sizes.max() >= SKEWED * sizes.min():
+        report.tell(
+            f"The classes are skewed, from {sizes.max():,} rows to the {sizes.min():,} of "
+            f"{names[sizes.idxmin()]!r}. If the small ones matter as much, set class_weights to true."
+        )
+    tested = set(splits["test"]["label"])
+    if untested := [name for key, name in names.items() if key not in tested]:
+        report.tell(f"Classes with no test row, and so no score: {len(untested):,}, such as {untested[0]!r}.")

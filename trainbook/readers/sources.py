@@ -10,7 +10,7 @@ from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
 from trainbook.readers.class_folders import TEXTS, ClassFolders, entries
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config, version_of
-from trainbook.readers.split_names import SPLITS, split_in
+from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.tables.table import Rows
 from trainbook.storage.files import checksum

@@ -1,7 +1,9 @@
-"""Seeded splits and subsets of a table with a `label` column. Its `key` column is equal for copies."""
+"""The three splits: what people call them, and how rows are shared out among them under a seed."""
 
 import math
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,52 +12,113 @@ from numpy.typing import NDArray
 from trainbook.errors import TrainbookError
 from trainbook.history import History
 from trainbook.progress import say
-from trainbook.readers.split_names import SPLITS
 
+SPLITS = ("train", "validation", "test")
+_ALIASES = {
+    "training": "train",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
 MOST_HELD_OUT = 5_000
 Tell = Callable[[str], None]
+GroupsOf = Callable[[pd.DataFrame], pd.Series | None]
 
 
-def complete_splits(
-    data: str, given: dict[str, pd.DataFrame], key: str, share: float, most: int | str, seed: int, tell: Tell = say
-) -> dict[str, pd.DataFrame]:
-    """Train, validation and test. Each that is missing is a `share` of train, of at most `most` rows.
+def split_name(name: str) -> str:
+    return _ALIASES.get(name.lower(), name.lower())
 
-    The column `was_in` has the split that a row was in for the model that this run starts from, or is empty.
-    Such a row stays there, and only the others are shared out.
-    """
-    splits = use_validation_as_test(given, tell)
-    size = min(math.ceil(len(splits["train"]) * share), MOST_HELD_OUT)
-    size = min(size, most) if isinstance(most, int) else size
-    most_new = max((splits["train"]["was_in"] == "").sum() // 3, 1)
-    for name in ("test", "validation"):
-        if name not in splits:
-            rest = splits["train"]
-            is_held_out, new = rest["was_in"] == name, rest[rest["was_in"] == ""]
-            if (wanted := min(size - is_held_out.sum(), most_new)) > 0 and len(new):
-                is_held_out |= rest.index.isin(hold_out(new, wanted, seed, key)[1].index)
-            splits["train"], splits[name] = rest[~is_held_out], rest[is_held_out]
-            if splits[name].empty and len(new) < len(rest):
-                raise all_trained_on(data, name)
-            if splits[name].empty:
+
+def split_in(name: str) -> str | None:
+    """The one split that a file's name mentions, as dev-v2.0 does."""
+    splits = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(SPLITS)
+    return splits.pop() if len(splits) == 1 else None
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`drawn` has each split's rows. Those that the model trains on too have `is_copy`, and are not `kept`."""
+
+    drawn: dict[str, pd.DataFrame]
+    is_copy: dict[str, NDArray[np.bool_]]
+    kept: dict[str, pd.DataFrame]
+    counts: dict[str, int]
+    unused_training_rows: int
+    history: History
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """A split that `data` lacks is a `share` of train. `noun` says what must differ for that, in messages."""
+
+    data: str
+    seed: int
+    max_train_examples: int | str
+    max_eval_examples: int | str
+    noun: str
+    share: float = 0.1
+
+    def split(
+        self, index: pd.DataFrame, earlier: History, tell: Tell = say, groups_of: GroupsOf | None = None
+    ) -> Splits:
+        """`index` has each row's given `split`, a `hash` that copies share, and a `label` to stratify by."""
+        drawn = {name: rows for name in SPLITS if len(rows := index[index["split"] == name])}
+        if "validation" in drawn and "test" not in drawn:  # many data sets keep their test labels secret
+            tell("There are no labelled test rows, so the validation split is the test split.")
+            drawn["test"] = drawn.pop("validation")
+        missing = [name for name in ("test", "validation") if name not in drawn]
+        drawn |= self._cut(drawn["train"], missing, earlier, groups_of(drawn["train"]) if groups_of else None)
+        training_rows = len(drawn["train"])
+        limits = (self.max_train_examples, self.max_eval_examples, self.max_eval_examples)
+        drawn = {name: subset(drawn[name], limit, self.seed) for name, limit in zip(SPLITS, limits, strict=True)}
+
+        history = earlier.with_splits(*(drawn[name]["hash"] for name in SPLITS))
+        is_copy = {name: history.includes(drawn[name]["hash"]) for name in SPLITS[1:]}
+        for name, copies in is_copy.items():
+            if copies.all():
+                raise all_trained_on(self.data, name)
+            if copies.any():
+                tell(f"Rows left out of {name}, since the model trains or has trained on them: {copies.sum():,}.")
+        kept = drawn | {name: drawn[name][~copies] for name, copies in is_copy.items()}
+        counts = {name: len(rows) for name, rows in kept.items()}
+        counts["unused"] = len(index) - sum(map(len, drawn.values()))
+        if overlap := len(index) - sum(counts.values()):
+            counts["overlap"] = overlap
+        return Splits(drawn, is_copy, kept, counts, training_rows - counts["train"], history)
+
+    def _cut(
+        self, train: pd.DataFrame, missing: list[str], earlier: History, groups: pd.Series | None
+    ) -> dict[str, pd.DataFrame]:
+        """A row that an earlier run has met stays in its split, and only the others are shared out."""
+        size = min(math.ceil(len(train) * self.share), MOST_HELD_OUT)
+        size = min(size, self.max_eval_examples) if isinstance(self.max_eval_examples, int) else size
+        was_in = pd.Series(earlier.split_of(train["hash"]), train.index)
+        if groups is not None:
+            is_trained = (was_in == "train").groupby(groups).transform("any")
+            was_in = (
+                was_in.mask(was_in == "").groupby(groups).transform("first").mask(is_trained, "train").fillna("")
+            )
+        most_new = max((was_in == "").sum() // 3, 1)
+        splits = {}
+        for name in missing:
+            is_held_out, new = was_in == name, train[was_in == ""]
+            if (wanted := size - is_held_out.sum()) > 0 and len(new):
+                if groups is None:
+                    chosen = hold_out_rows(new, min(wanted, most_new), self.seed)
+                else:
+                    chosen = hold_out_groups(groups.loc[new.index], wanted, self.seed)
+                is_held_out |= train.index.isin(chosen)
+            if not is_held_out.any() and len(new) < len(train):
+                raise all_trained_on(self.data, name)
+            if not is_held_out.any():
+                each = " per class" if groups is None and train["label"].nunique() > 1 else ""
                 raise TrainbookError(
-                    f"{data} has too few different {key}s to spare a {name} split. Give at least three per class."
+                    f"{self.data} has too few different {self.noun}s to spare a {name} split. "
+                    f"Give at least three{each}."
                 )
-    return splits
-
-
-def find_copies(
-    data: str, splits: dict[str, pd.DataFrame], key: str, earlier: History, tell: Tell = say
-) -> tuple[dict[str, NDArray[np.bool_]], History]:
-    """Which held-out rows are trained on, here or by an earlier run, and this run's history. `key` has hashes."""
-    history = earlier.with_splits(*(splits[name][key] for name in SPLITS))
-    copies = {name: history.includes(splits[name][key]) for name in SPLITS[1:]}
-    for name, is_copy in copies.items():
-        if is_copy.all():
-            raise all_trained_on(data, name)
-        if is_copy.any():
-            tell(f"Rows left out of {name}, since the model trains or has trained on them: {is_copy.sum():,}.")
-    return copies | {"train": np.zeros(len(splits["train"]), bool)}, history
+            splits[name], train, was_in = train[is_held_out], train[~is_held_out], was_in[~is_held_out]
+        return splits | {"train": train}
 
 
 def all_trained_on(data: str, split: str) -> TrainbookError:
@@ -65,31 +128,28 @@ def all_trained_on(data: str, split: str) -> TrainbookError:
     )
 
 
-def use_validation_as_test(given: dict[str, pd.DataFrame], tell: Tell = say) -> dict[str, pd.DataFrame]:
-    """The splits that have rows. Many data sets keep their test labels secret, and are compared on validation."""
-    splits = {name: table for name, table in given.items() if len(table)}
-    if "validation" in splits and "test" not in splits:
-        tell("There are no labelled test rows, so the validation split is the test split.")
-        splits["test"] = splits.pop("validation")
-    return splits
-
-
-def hold_out(table: pd.DataFrame, size: int, seed: int, key: str = "text") -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rest, and about `size` rows in the classes' proportions.
-
-    Copies stay on one side, and every class keeps a row in the rest.
-    """
-    ids = pd.Series(pd.factorize(table[key])[0], index=table.index)
-    distinct = _interleave_classes(table[~ids.duplicated()], seed)
+def hold_out_rows(table: pd.DataFrame, size: int, seed: int) -> pd.Index:
+    """About `size` rows in the classes' proportions. Copies go together, and every class leaves a row behind."""
+    distinct = _interleave_classes(table[~table["hash"].duplicated()], seed)
     spare = distinct[distinct["label"].duplicated(keep="last")]
-    chosen = spare.index[: max(round(size * len(distinct) / len(table)), 1)]
-    is_held_out = ids.isin(ids[chosen])
-    return table[~is_held_out], table[is_held_out]
+    chosen = spare["hash"].iloc[: max(round(size * len(distinct) / len(table)), 1)]
+    return table.index[table["hash"].isin(chosen)]
 
 
-def subset(table: pd.DataFrame, size: int, seed: int) -> pd.DataFrame:
+def hold_out_groups(groups: pd.Series, size: int, seed: int) -> pd.Index:
+    """The rows of whole groups, taken at random until there are `size`. The largest group always stays."""
+    sizes = groups.value_counts(sort=False)
+    sizes = sizes.drop(sizes.idxmax())
+    sizes = sizes.iloc[np.random.default_rng(seed).permutation(len(sizes))]
+    count = min(int(sizes.cumsum().searchsorted(size)) + 1, max(len(sizes) // 2, 1))
+    return groups.index[groups.isin(sizes.index[:count])]
+
+
+def subset(table: pd.DataFrame, size: int | str, seed: int) -> pd.DataFrame:
     """At most `size` rows in the classes' proportions, and not the first rows of a sorted file."""
-    return table if len(table) <= size else _interleave_classes(table, seed)[:size].sort_index()
+    if isinstance(size, str) or len(table) <= size:
+        return table
+    return _interleave_classes(table, seed)[:size].sort_index()
 
 
 def _interleave_classes(table: pd.DataFrame, seed: int) -> pd.DataFrame:

@@ -10,18 +10,18 @@ import pyarrow as pa
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
+from trainbook.readers.checked_rows import in_batches
 from trainbook.readers.columns import choose_text
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config
-from trainbook.readers.labelled_rows import in_batches
 from trainbook.readers.sources import checksum_of
-from trainbook.readers.split_names import SPLITS, split_in
+from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.text_files import WINDOWS, encoding_of, ending
 
 PYTHON_DOCS = "sample:python-docs"
-# What the notebooks read of these when no data_config is given, which a run's settings do not show.
+# What is read of these when no config is given.
 USUAL_CONFIGS = {"Salesforce/wikitext": "wikitext-2-v1", "wikimedia/wikipedia": "20231101.en"}
 # What a folder's corpus is taken from. Dumps and `split` leave files without an ending, or with a number.
 _CORPUS_ENDING = re.compile(r"|\.(txt|text|tokens|raw|\d+|jsonl|parquet)")
@@ -36,7 +36,7 @@ def find_parts(data: str | Sequence[str], config: str | None, text_column: str |
             raise unknown_name("sample", data, [PYTHON_DOCS])
         return {"train": [PythonDocs()]}
     if isinstance(data, str) and is_data_set(data) and (Path(data).expanduser().exists() or not _matches(data)):
-        splits = load_splits(data, config)
+        splits = load_splits(data, config or USUAL_CONFIGS.get(data))
         return {name: [_column_of(rows, data, text_column)] for name, rows in splits.items() if name in SPLITS}
     found = [each for name in ([data] if isinstance(data, str) else data) for each in _files(name)]
     names = {path: split_in(name) for path, name in found}

@@ -1,20 +1,14 @@
-"""From `data` to flat records, one for each question, as they were written."""
+"""A question's record in any of the usual forms: nested or flat, and however its fields are spelt."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
-from trainbook.errors import TrainbookError
-from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
-from trainbook.readers.sources import open_source
-from trainbook.readers.tables import Table
+from trainbook.readers.tables.table import Row
 from trainbook.storage.structures import parse_json
 
-# Where a question stands, for messages, and its fields.
-Record = tuple[str, dict[str, Any]]
 _FIELDS = (
     "id",
     "title",
@@ -30,43 +24,28 @@ _FIELDS = (
 _SPELLINGS = {plain_name(name): name for name in _FIELDS} | {"passage": "context", "answertext": "answer"}
 
 
-def records_by_split(data: str, config: str | None = None) -> dict[str, Iterator[Record]]:
-    """A lone file is the `train` split."""
-    tables = open_source(data, config).tables()
-    return {split: chain.from_iterable(map(_records, shards)) for split, shards in tables.items()}
-
-
-def _records(table: Table) -> Iterator[Record]:
-    for note in table.notes:
-        say(note)
-    for place, row in table.rows():
-        record = respelt(row)
-        if "paragraphs" in record:
-            yield from questions_of_article(f"{table.source}, article {place}", record)
-            continue
-        if table.is_untyped and "answers" in record:
-            record["answers"] = _from_cell(record["answers"], table.where(place))
-        yield table.where(place), record
-
-
-def questions_of_article(where: str, article: dict[str, Any]) -> Iterator[Record]:
-    for p, paragraph in enumerate(_objects(article, "paragraphs", where), start=1):
+def questions_in(record: Row) -> Iterator[tuple[str, Row]]:
+    """Those of an article in SQuAD's nested layout, each after its place there. A flat record is one question."""
+    article = respelt(record)
+    if "paragraphs" not in article:
+        yield "", record
+        return
+    for p, paragraph in enumerate(_objects(article.get("paragraphs"), "'paragraphs'"), start=1):
         shared = {"title": article.get("title"), "context": paragraph.get("context")}
-        for q, question in enumerate(_objects(paragraph, "qas", f"{where}, paragraph {p}"), start=1):
-            yield f"{where}, paragraph {p}, question {q}", question | shared
+        for q, question in enumerate(_objects(paragraph.get("qas"), f"'qas' of paragraph {p}"), start=1):
+            yield f"paragraph {p}, question {q}", question | shared
 
 
-def _objects(parent: dict[str, Any], key: str, where: str) -> list[dict[str, Any]]:
-    children = parent.get(key)
+def _objects(children: Any, name: str) -> list[Row]:
     if not isinstance(children, list) or not all(isinstance(child, dict) for child in children):
-        raise TrainbookError(
-            f"{where}: {key!r} should be a list of objects. SQuAD's layout nests data, paragraphs and qas; "
+        raise ValueError(
+            f"{name} should be a list of objects. SQuAD's layout nests data, paragraphs and qas; "
             "for flat questions, write one a line in a .jsonl file."
         )
     return list(map(respelt, children))
 
 
-def respelt(row: dict[str, Any]) -> dict[str, Any]:
+def respelt(row: Row) -> Row:
     """A field that has its exact name wins over one that is spelt like it."""
     return {_field(name): value for name, value in row.items()} | {
         name: row[name] for name in _FIELDS if name in row
@@ -78,7 +57,7 @@ def _field(name: str) -> str:
     return _SPELLINGS.get(plain_name(name), name)
 
 
-def _from_cell(cell: str, where: str) -> Any:
+def answers_in_cell(cell: str, where: str) -> Any:
     """JSON, or else one answer. What only looks like a list is left for `given_answers` to refuse."""
     if not cell.lstrip().startswith(("{", "[")):
         return [cell]

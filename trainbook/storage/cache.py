@@ -1,13 +1,19 @@
 """What is made once from the data and kept on disk. An entry is whole or absent, whatever kills its maker."""
 
+import inspect
 import json
 import shutil
-from collections.abc import Callable
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import datasets
 import xxhash
+from datasets.fingerprint import Hasher
 from filelock import FileLock
 
 from trainbook.errors import TrainbookError
@@ -16,6 +22,7 @@ from trainbook.storage.files import checksum, matches_listing, write_json
 from trainbook.storage.full_disk import writing
 
 _CONTENTS = "contents.json"
+_PACKAGE = Path(__file__).parents[1]
 
 
 def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], reuse: bool = True) -> Path:
@@ -42,6 +49,54 @@ def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], re
             "Set HF_DATASETS_CACHE to a writable folder with free space."
         ) from error
     return folder
+
+
+def version_of_code(*values: Any) -> list[str]:
+    """For a key. It changes with these functions and objects, and with what they call outside a library.
+
+    `Hasher` reads a cell's functions, but knows an imported one by its name alone. So their files are added.
+    """
+    files, seen, pending = set(), {}, list(values)
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value  # held, so that its id is not used again
+        if isinstance(value, list | tuple | dict):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, partial):
+            pending += [value.func, value.args, value.keywords]
+        elif hasattr(value, "__dict__") or inspect.ismethod(value):
+            module = inspect.getmodule(value)
+            file = Path(getattr(module, "__file__", None) or "")
+            if _is_installed(file) or (module and module.__name__ in sys.builtin_module_names):
+                continue
+            if module and module.__name__ != "__main__" and file.is_file():
+                files.add(file)
+            pending += _used_by(value)
+    return [Hasher.hash(values), *sorted(map(checksum, files))]
+
+
+def _is_installed(file: Path) -> bool:
+    is_library = "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_library and not file.is_relative_to(_PACKAGE)
+
+
+def _used_by(value: Any) -> list[Any]:
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if inspect.isfunction(value):
+        enclosed = list(inspect.getclosurevars(value).nonlocals.values())
+        return [*map(value.__globals__.get, _names_in(value.__code__)), enclosed, value.__defaults__]
+    if inspect.isclass(value):
+        return [*vars(value).values(), value.__bases__]
+    return [] if inspect.ismodule(value) else [type(value), vars(value)]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(inner)
 
 
 def _make(folder: Path, fill: Callable[[Path], object]) -> None:

@@ -18,7 +18,7 @@ from trainbook.progress import say
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.hub import is_data_set, load_splits, version_of
 from trainbook.readers.sources import checksum_of
-from trainbook.readers.split_names import split_name
+from trainbook.readers.splits import split_name
 from trainbook.readers.tables import open_table
 from trainbook.storage.cache import cached_folder
 from trainbook.t0.mixture_files import Entry

@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xxhash
 
 from trainbook.errors import TrainbookError
-from trainbook.history import History, history_of
+from trainbook.history import History, history_of, reading_again
 from trainbook.progress import Progress, say
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
@@ -59,13 +58,8 @@ def read_mixture(data: str, *, model: str, seed: int, max_eval_examples: int | s
 
 
 def mixture_history(model: str) -> History:
-    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        mixture = _read(
-            settings["data"], History("prompted rows"), settings["seed"], settings["max_eval_examples"]
-        )
-        return mixture.fingerprint, mixture.history
-
-    return history_of(model, "prompted rows", read_again)
+    read_again = reading_again(_read, earlier=History("prompted rows", needs_steps=True))
+    return history_of(model, "prompted rows", read_again).learning_only_in_steps()
 
 
 def read_scored_prompts(held_out: list[Entry], history: History) -> tuple[ScoredPrompts, int, int]:

@@ -3,8 +3,8 @@
 from transformers import AutoTokenizer
 
 from trainbook.packing import accept_packed_t5
+from trainbook.predicting import Evaluation, Predictions, Task
 from trainbook.predicting.tables import answer_each_row, open_texts
-from trainbook.predicting.task import Evaluation, Predictions, Task
 from trainbook.t0.leaks import refuse_leaks
 from trainbook.t0.mixture import mixture_history, read_scored_prompts
 from trainbook.t0.mixture_files import read_entries
@@ -27,12 +27,12 @@ class PromptFollower(Task):
     def predict(self, data: str) -> Predictions:
         tokenizer = AutoTokenizer.from_pretrained(self.folder.model, trust_remote_code=False)
 
-        def reply(rows: list[list[str]]) -> list[list[str]]:
-            inputs = tokenizer([prompt for (prompt,) in rows], padding=True, truncation=True, return_tensors="pt")
+        def reply(rows: list[dict[str, str]]) -> list[list[str]]:
+            inputs = tokenizer([row["text"] for row in rows], padding=True, truncation=True, return_tensors="pt")
             written = self.model.generate(
                 **inputs.to(self.device), max_new_tokens=self.settings["max_target_length"]
             )
             return [[text] for text in tokenizer.batch_decode(written, skip_special_tokens=True)]
 
-        table, columns = open_texts(data, ["prompt"], self.config_for(data), self.reading.get("text_column"))
-        return answer_each_row(table, columns, ["reply"], reply)
+        texts = open_texts(data, ["prompt"], self.config_for(data), self.reading.get("text_column"))
+        return answer_each_row(*texts, ["reply"], reply)

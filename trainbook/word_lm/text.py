@@ -17,11 +17,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from trainbook.errors import TrainbookError
-from trainbook.history import Hashes, History, as_hashes, history_of
+from trainbook.history import Hashes, History, as_hashes, history_of, reading_again
 from trainbook.progress import say
-from trainbook.readers.split_names import SPLITS
+from trainbook.readers.splits import SPLITS
 from trainbook.readers.text_parts import Part, TextColumn, lines_by_part
-from trainbook.readers.text_sources import USUAL_CONFIGS, find_parts
+from trainbook.readers.text_sources import find_parts
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
 from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
@@ -130,12 +130,7 @@ def text_parts(data: str, config: str | None, text_column: str | None) -> dict[s
 
 
 def word_history(model: str) -> History:
-    def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        config = settings["data_config"] or USUAL_CONFIGS.get(settings["data"])
-        text = read_words(settings["data"], settings["vocab_size"], config, text_column=settings["text_column"])
-        return text.fingerprint, text.history
-
-    return history_of(model, "lines of words", read_again)
+    return history_of(model, "lines of words", reading_again(read_words, use_cache=True))
 
 
 def hashed_lines(ids: Ids) -> tuple[Hashes, NDArray[np.intp]]:

@@ -3,11 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
-
-from trainbook.readers.tables.table import is_blank
+from functools import cache
 
 NO_LABEL = "-1"
 # 1,000 may be one or a thousand, so it stays a name.
@@ -15,11 +13,6 @@ _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30}|,(?!\d{3}$)\d{1,30})?|\.\d{1,30
 # Among numbers these mean that there is no label. Among words, NA may be North America.
 _GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
 _SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
-
-
-def spelling_of(value: Any) -> str:
-    """Empty where there is no label."""
-    return "" if is_blank(value) else unicodedata.normalize("NFC", str(value)).encode(errors="replace").decode()
 
 
 def class_of(spelling: str) -> str:
@@ -56,6 +49,24 @@ def name_classes(spellings: Mapping[str, int], classes: Collection[str]) -> tupl
         if len(by_class[each]) > 1
     ]
     return names, merges
+
+
+def class_finder(names: Sequence[str]) -> Callable[[str], int | None]:
+    """From a label, however it is spelt, to its place among a model's `names`. None stands for no label."""
+    exact = {name: index for index, name in enumerate(names)}
+    by_class = {class_of(name): index for index, name in enumerate(names)}
+    known = dict.fromkeys(non_classes(by_class)) | by_class
+
+    @cache
+    def find(spelling: str) -> int | None:
+        if spelling not in exact and class_of(spelling) not in known:
+            listed = ", ".join(map(repr, names[:20])) + " and more" * (len(names) > 20)
+            raise ValueError(
+                f"the model has no class {spelling!r}. It knows {listed}. Rename that label, or remove its rows."
+            )
+        return exact[spelling] if spelling in exact else known[class_of(spelling)]
+
+    return find
 
 
 def _name(key: str, commonest: str) -> str:

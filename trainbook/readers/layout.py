@@ -1,0 +1,176 @@
+"""How the tables of one task are read: from their records to checked rows."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import xxhash
+
+from trainbook.errors import TrainbookError
+from trainbook.history import History, history_of
+from trainbook.readers.checked_rows import CheckedRows, Example, Report
+from trainbook.readers.column_names import find_column
+from trainbook.readers.columns import column_for
+from trainbook.readers.fields import Field, SkipRow
+from trainbook.readers.sources import checksum_of
+from trainbook.readers.tables import Table
+from trainbook.readers.tables.table import Row, Rows, is_blank
+from trainbook.storage.text_files import Watch
+
+Columns = dict[str, str]  # each field's column, by the field's name
+
+
+class Layout:
+    """A task's `fields`, with what must see more than one value. Either function may raise `ValueError`.
+
+    `unnest(record)` comes before the columns are chosen, and yields the records within one, each after its place
+    there: `("question 2", {...})`, or `("", {...})` for a record that is only reshaped. `check_row(row)` comes
+    after the fields are checked, returns the row to keep, and may raise `SkipRow`.
+
+    A reader that guesses its columns, or must see all the rows to check them, overrides the methods.
+    """
+
+    noun = "row"  # what must differ for a split to be cut, for messages
+
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        unnest: Callable[[Row], Iterable[tuple[str, Row]]] | None = None,
+        check_row: Callable[[Row], Row] | None = None,
+    ) -> None:
+        self.fields, self.unnest, self.check_row = list(fields), unnest, check_row
+        self.first_choices: Mapping[str, str | None] = {}  # columns to take if a table has them, by field
+        if not self.inputs or sum(field.keeps_together for field in fields) > 1:
+            raise ValueError("Give at least one field the role of input, and keeps_together to one at most.")
+
+    @property
+    def inputs(self) -> list[Field]:
+        return [field for field in self.fields if field.role == "input"]
+
+    def history(self, model: str | None) -> History:
+        return history_of(model, "rows")
+
+    def header_names(self) -> list[str]:
+        """Names that mark a table's header."""
+        chosen = [field.column for field in self.fields if field.column]
+        return [*chosen, *(name for field in self.fields for name in (field.name, *field.usual_names))]
+
+    def unnested(self, table: Table) -> Table:
+        if (unnest := self.unnest) is None:
+            return table
+
+        def stream(watch: Watch) -> Rows:
+            for place, record in table.stream(watch):
+                try:
+                    parts = [("", record)] if all(map(is_blank, record.values())) else list(unnest(record))
+                except ValueError as error:
+                    raise TrainbookError(f"{table.where(place)}: {error}") from None
+                yield from ((f"{place}, {part}" if part else place, inner) for part, inner in parts)
+
+        return replace(table, stream=stream)
+
+    def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
+        """`trained_on` has the columns that the model's inputs came from, which are the first choice."""
+        inputs = [field.name for field in self.inputs]
+        earlier = dict(self.first_choices)
+        if len(trained_on) == len(inputs):
+            earlier.update(zip(inputs, trained_on, strict=True))
+        columns = {field.name: column_for(field, table, earlier.get(field.name)) for field in self.fields}
+        for field in self.fields:
+            if field.role == "target" and columns[field.name] in map(columns.get, inputs):
+                raise TrainbookError(
+                    f"Column {columns[field.name]!r} of {table.source} is an input, so it cannot be the "
+                    f"{field.name} too. Set {field.name}_column to another."
+                )
+        return columns
+
+    def examples(self, split: str, tables: list[Table], columns: Columns, report: Report) -> Iterator[Example]:
+        """The rows of one split that pass their checks."""
+        for table in filter(lambda table: table.opening, tables):
+            own_columns = self._columns_in(table, split, columns, report)
+            for place, record in table.rows(f"reading {split}"):
+                try:
+                    row = self.checked_values(record, own_columns, table, place)
+                    yield table, place, self.check_row(row) if self.check_row else row
+                except SkipRow as reason:
+                    report.skip(str(reason), table.where(place))
+                except ValueError as error:
+                    raise TrainbookError(f"{table.where(place)}: {error}") from None
+
+    def checked_values(self, record: Row, columns: Columns, table: Table, place: int | str) -> Row:
+        row = {}
+        for field in self.fields:
+            value = record.get(column := columns[field.name])
+            if field.role != "input" and field.holds is str and (names := table.class_names.get(column)):
+                value = names[value] if value is not None and 0 <= value < len(names) else None
+            try:
+                row[field.name] = field.read(value, table.source)
+            except ValueError as error:
+                raise TrainbookError(f"{table.where(place)}: {column!r} {error}") from None
+        for field in self.fields:
+            if field.required and row[field.name] is None:
+                raise SkipRow(f"no {field.name}")
+        return row
+
+    def marks(self, row: Row) -> dict[str, Any]:
+        """What splitting needs of a row: a `hash` that copies share, a `label` to stratify by, and its `group`."""
+        inputs = "\0".join(str(_content(field, row)) for field in self.inputs)
+        group = next((row[field.name] for field in self.fields if field.keeps_together), None)
+        return {
+            "hash": hash_of(" ".join(inputs.lower().split())),
+            "label": "\0".join(str(row[field.name]) for field in self.fields if field.stratifies),
+            "group": 0 if is_blank(group) else hash_of(str(group).strip()),
+        }
+
+    def check_all(self, data: str, rows: CheckedRows) -> None:
+        """What takes all the rows to judge, before they are split for training. It may drop some of them."""
+        if not (rows.index["split"] == "train").any():
+            raise TrainbookError("\n".join([f"{data} has no usable training row. Check it.", *rows.report.lines]))
+        rows.count_copies(self.noun)
+
+    def groups(self, index: pd.DataFrame) -> pd.Series | None:
+        """What stays in one split, if that is more than a row and its copies."""
+        return index["group"].where(index["group"] != 0, index["hash"]) if index["group"].any() else None
+
+    def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
+        """What was read, for the report's first line. What the splits show goes in `rows.report`."""
+        return rows.describe_columns()
+
+    def as_stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch
+
+    def fingerprint(self, rows: Iterable[tuple[str, Row]]) -> str:
+        """Of the stored rows, each after its split."""
+        digest = xxhash.xxh3_128()
+        for split, row in rows:
+            digest.update(json.dumps([split, *(_content(field, row) for field in self.fields)]).encode())
+        return digest.hexdigest()
+
+    def _columns_in(self, table: Table, split: str, columns: Columns, report: Report) -> Columns:
+        """As this table spells them. A held-out file may keep its answers secret."""
+        found = {name: find_column(column, table.columns) for name, column in columns.items()}
+        for field in self.fields:
+            if field.required and found[field.name] is None:
+                missing = f"{table.source} has no column {columns[field.name]!r}"
+                if split == "train" or field.role == "input":
+                    raise TrainbookError(f"{missing}. Name its columns as train does.")
+                report.tell(f"{missing}, so its rows have no {field.name}.")
+        return {name: found[name] or column for name, column in columns.items()}
+
+
+def as_layout(fields: Sequence[Field] | Layout) -> Layout:
+    return fields if isinstance(fields, Layout) else Layout(fields)
+
+
+def hash_of(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode())
+
+
+def _content(field: Field, row: Row) -> Any:
+    """A file counts by what it holds, so that data can move."""
+    value = row[field.name]
+    return checksum_of(Path(value)) if field.holds is Path and value else value
