@@ -125,8 +125,9 @@ class TextLayout(Layout):
         )
         trained = _drop_unlabelled(rows, is_declared=bool(declared))
         _check_classes(data, rows, trained)
+        merges: list[str] = []
         if declared:
-            self._names, merges = {name: name for name in declared if name in trained}, []
+            self._names = {name: name for name in declared if name in trained}
         else:
             self._names, merges = name_classes(spellings, trained)
             rows.report.counts["merged_classes"] = len(merges)
