@@ -16,7 +16,19 @@ jobs:
   cpu:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    env:
+      # PyPI's torch brings about 5 GB of CUDA libraries, which this runner cannot use.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      PIP_NO_CACHE_DIR: "1"
     steps:
+      - name: Make room
+        # GitHub promises 14 GB. docs/development.md says what the job needs.
+        run: |
+          free_gigabytes=$(df --output=avail --block-size=G . | tr --delete --complement 0-9)
+          if [ "$free_gigabytes" -lt 20 ]; then
+            sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
+          fi
+          df --human-readable .
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # the tests make runs with the release's own code
@@ -28,9 +40,7 @@ jobs:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('*/*.ipynb') }}
           restore-keys: models-
-      - name: Install actionlint
-        run: |
-          "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools" --override-channels -c conda-forge actionlint
-          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
-          echo "$CONDA/condabin" >> "$GITHUB_PATH"
+      - uses: mamba-org/setup-micromamba@v2 # .ci/run gets actionlint and the cluster tests' servers with it
+        with:
+          init-shell: none
       - run: .ci/run
