@@ -55,7 +55,8 @@ site: $(READY)  ## the manual and the notebooks as a static site in site/; fails
 bench: $(READY)  ## training speed beside the stock recipes; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
-bench-scale: $(READY)  ## time and memory as a run, the reviews, a corpus, the questions, the photos or the templates grow
+bench-scale: $(READY)  ## start-up, and time and memory as a run, the reviews, a corpus, the questions, the photos or the templates grow
+	$(RUN) -m benchmarks.start_up
 	$(RUN) -m benchmarks.resume_time
 	$(RUN) -m benchmarks.review_scale
 	$(RUN) -m benchmarks.corpus_scale
