@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from sklearn.metrics import confusion_matrix
 
 from trainbook import workers
 from trainbook.progress import in_notebook
@@ -133,6 +132,8 @@ def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
 
 def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_names: Sequence[str]) -> None:
     """A confusion matrix for each set of predictions, coloured by the share of the true class."""
+    from sklearn.metrics import confusion_matrix  # slow to import, and only classifiers need it
+
     support = np.bincount(np.asarray(truth), minlength=len(label_names))
     drawn = np.sort(np.argsort(-support, kind="stable")[:MOST_CLASSES_DRAWN])
     names = [name if len(name) <= 18 else name[:17] + "…" for name in (label_names[index] for index in drawn)]

@@ -8,11 +8,20 @@ import pytest
 from tests.support.helpers import NOTEBOOKS, TRAINBOOK, call, contents_of, outputs_of, succeed, write_notebook
 from trainbook.cli import main
 from trainbook.cli.parameter_flags import parse_value
+from trainbook.clusters.spec import DEFAULT_MOUNT, TARGETS, JobSpec
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
-from trainbook.launchers.local import Layout
+from trainbook.launchers.layout import Layout
 
 pytestmark = pytest.mark.offline
+
+
+def test_the_help_gives_the_defaults_of_a_job(capsys):
+    with pytest.raises(SystemExit):
+        main(["submit", "--help"])
+    words = "".join(capsys.readouterr().out.split())
+    assert f"{DEFAULT_MOUNT})" in words and f"default:{JobSpec.runtime})" in words
+    assert "{" + ",".join(target for target in TARGETS if target != "local") + "}" in words
 
 
 def test_list_names_every_notebook(capsys):

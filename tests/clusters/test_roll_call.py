@@ -6,7 +6,7 @@ import pytest
 from tests.support.launches import free_ports, wait_until
 from trainbook.errors import TrainbookError
 from trainbook.launchers import roll_call
-from trainbook.launchers.local import Layout
+from trainbook.launchers.layout import Layout
 from trainbook.launchers.roll_call import RollCall
 
 pytestmark = pytest.mark.offline

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.helpers import write_notebook
 from tests.support.launches import Launch, Process
-from trainbook.launchers import local
+from trainbook.launchers.layout import Layout, workers_environment
 
 pytestmark = pytest.mark.offline
 MEET_AND_PAUSE = """
@@ -51,5 +51,5 @@ def test_every_listening_socket_is_on_loopback(way):
 def test_the_shells_interface_serves_only_for_several_machines(variable, monkeypatch):
     monkeypatch.setenv(variable, "fabric0")
     monkeypatch.setenv("PET_MASTER_ADDR", "first-node")
-    assert local._environment(local.Layout(2))[variable] == socket.if_indextoname(1)
-    assert local._environment(local.Layout(2, nodes=2))[variable] == "fabric0"
+    assert workers_environment(Layout(2))[variable] == socket.if_indextoname(1)
+    assert workers_environment(Layout(2, nodes=2))[variable] == "fabric0"

@@ -16,12 +16,8 @@ from trainbook.storage.files import FORMAT_VERSION, read_json
 from trainbook.storage.run_folder import RunFolder
 
 _LOWER_IS_BETTER = re.compile("loss|perplexity|error")
-_PLACES = {
-    "output_dir",
-    "publish",
-    "publish_outputs",
-    "predict",
-}  # these differ between any two runs, and change no result
+# These differ between any two runs, and change no result.
+_PLACES = {"output_dir", "publish", "publish_outputs", "predict"}
 
 
 @dataclass(frozen=True)

@@ -7,39 +7,35 @@ from typing import Any
 
 from trainbook.cli.parameter_flags import given_parameters
 from trainbook.errors import TrainbookError
-from trainbook.launchers import gallery, local, start_up
+from trainbook.launchers import gallery, start_up
 from trainbook.launchers.ending import conclude
-from trainbook.settings.parameter_cell import refuse_unknown
-from trainbook.storage import publishing
+from trainbook.launchers.layout import Layout
+from trainbook.launchers.local import launch
+from trainbook.launchers.parameters import checked_values
 from trainbook.storage.files import read_json
-from trainbook.storage.run_folder import RunFolder, check_output_dir
+from trainbook.storage.run_folder import RunFolder
 
 
 def run(arguments: argparse.Namespace, argv: list[str]) -> int:
     path = gallery.find(arguments.notebook)
     notebook = gallery.read_standalone(path)
     parameters = given_parameters(arguments)
-    declared = gallery.parameter_values(notebook)
-    refuse_unknown(parameters, declared)
-    if (publish := (declared | parameters).get("publish")) is not None:
-        publishing.check_url(publish)  # before the command is printed, or a report is begun
-    layout = local.Layout.from_environment(arguments.workers)
-
-    output_dir = (declared | parameters).get("output_dir")
-    check_output_dir(output_dir)
+    values = checked_values(notebook, parameters)
+    layout = Layout.from_environment(arguments.workers)
+    output_dir = values.get("output_dir")
     if parameters.keys() == {"output_dir", "predict"} and _predict_without_notebook(path.stem, **parameters):
         return 0
     folder = None
     if layout.is_first_node:
         folder = RunFolder.create(path.stem) if output_dir is None else RunFolder(str(output_dir))
         with folder.claimed():  # a quick refusal, before the kernel starts and claims it for good
-            if "output_dir" in declared and output_dir is None:
+            if "output_dir" in values and output_dir is None:
                 parameters["output_dir"] = str(folder.path)
                 argv = [*argv, "-p", "output_dir", str(folder.path)]
                 print(f"If this run stops, resume it with: trainbook {shlex.join(argv)}", flush=True)
 
-    outcome = local.launch(notebook, parameters, layout, folder)
-    conclude(outcome, folder, declared | parameters)
+    outcome = launch(notebook, parameters, layout, folder)
+    conclude(outcome, folder, values)
     if outcome.stopped:
         print(f"Resume with: trainbook {shlex.join(argv)}", file=sys.stderr)
     return outcome.exit_code

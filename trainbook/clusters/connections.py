@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +21,7 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class Connection(ABC):
+    sdk: str  # its module
     extra: str
     product: str
     kind: str
@@ -31,7 +33,7 @@ class Connection(ABC):
     def __init__(self, namespace: str | None) -> None:
         kubeconfig = os.environ.get("KUBECONFIG") or None  # the client itself reads it only on import
         try:
-            self._import_sdk()
+            import_module(self.sdk)
         except ImportError:
             raise TrainbookError(
                 f"Sending a {self.kind} needs {self.product}'s SDK: pip install 'trainbook[{self.extra}]'. "
@@ -47,9 +49,6 @@ class Connection(ABC):
         return *self.group_and_version, self.namespace, f"{self.kind.lower()}s"
 
     @abstractmethod
-    def _import_sdk(self) -> None: ...
-
-    @abstractmethod
     def _sign_in(self, kubeconfig: str | None) -> None: ...
 
     @abstractmethod
@@ -63,11 +62,9 @@ class Connection(ABC):
 
 
 class Trainer(Connection):
-    extra, product, kind, container = "kubeflow", "Kubeflow Trainer", "TrainJob", "node"
+    sdk, extra, product = "kubeflow.trainer", "kubeflow", "Kubeflow Trainer"
+    kind, container = "TrainJob", "node"
     group_and_version = ("trainer.kubeflow.org", "v1alpha1")
-
-    def _import_sdk(self) -> None:
-        import kubeflow.trainer  # noqa: F401
 
     def _sign_in(self, kubeconfig: str | None) -> None:
         from kubeflow.trainer import KubernetesBackendConfig, TrainerClient
@@ -100,11 +97,9 @@ class Trainer(Connection):
 
 
 class TrainingOperator(Connection):
-    extra, product, kind, container = "pytorchjob", "the Training Operator", "PyTorchJob", "pytorch"
+    sdk, extra, product = "kubeflow.training", "pytorchjob", "the Training Operator"
+    kind, container = "PyTorchJob", "pytorch"
     group_and_version = ("kubeflow.org", "v1")
-
-    def _import_sdk(self) -> None:
-        import kubeflow.training  # noqa: F401
 
     def _sign_in(self, kubeconfig: str | None) -> None:
         from kubeflow.training import TrainingClient

@@ -13,7 +13,7 @@ from trainbook.clusters.jobs import Job, Status
 from trainbook.clusters.order import COMMAND, Order
 from trainbook.clusters.spec import JobSpec
 from trainbook.errors import TrainbookError
-from trainbook.launchers.local import Layout, usable_cores
+from trainbook.launchers.layout import Layout, usable_cores
 from trainbook.storage.run_folder import RunFolder
 
 GRACE_SECONDS = 30

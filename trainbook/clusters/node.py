@@ -9,7 +9,8 @@ from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
 from trainbook.launchers.ending import conclude
-from trainbook.launchers.local import Layout, Outcome, launch
+from trainbook.launchers.layout import Layout
+from trainbook.launchers.local import Outcome, launch
 from trainbook.launchers.roll_call import RollCall
 from trainbook.storage.run_folder import RunFolder
 
@@ -48,11 +49,9 @@ def _attempt(order: Order, layout: Layout, folder: RunFolder) -> Outcome:
     try:
         if folder.is_finished or not roll_call.gather(give_up=lambda: folder.is_finished):
             # The others may have succeeded and gone for good. What is left, the first node can do alone.
-            return (
-                launch(order.notebook, order.parameters, Layout(1), folder)
-                if layout.is_first_node
-                else Outcome(0, None)
-            )
+            if not layout.is_first_node:
+                return Outcome(0, None)
+            return launch(order.notebook, order.parameters, Layout(1), folder)
         own_folder = folder if layout.is_first_node else None
         outcome = launch(
             order.notebook, order.parameters, layout, own_folder, has_lost_peer=roll_call.has_lost_a_node

@@ -10,10 +10,8 @@ from trainbook.clusters.order import Order, as_json
 from trainbook.clusters.spec import DEFAULT_MOUNT, USE_A_SECRET, JobSpec
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
-from trainbook.settings.parameter_cell import refuse_unknown
+from trainbook.launchers.parameters import checked_values
 from trainbook.storage.credentials import refuse_credentials
-from trainbook.storage.publishing import check_url
-from trainbook.storage.run_folder import check_output_dir
 
 _INPUTS = re.compile(r"\w*data|model|predict|extra_metrics")
 # A Hub id has at most one slash, and none of these endings.
@@ -22,11 +20,8 @@ _PATH = re.compile(r"^[/.~]|[*\\]|/.*/|/$|\.([ct]sv|jsonl?|txt|md|gz|zip|parquet
 
 def plan(spec: JobSpec) -> Order:
     notebook = gallery.read_without_outputs(gallery.find(str(spec.notebook)))
-    declared, parameters = gallery.parameter_values(notebook), as_json(dict(spec.parameters))
-    refuse_unknown(parameters, declared)
-    values = declared | parameters
-    if values.get("publish") is not None:
-        check_url(values["publish"])
+    parameters = as_json(dict(spec.parameters))
+    values = checked_values(notebook, parameters)
     if spec.to != "local":
         for number, cell in enumerate(notebook.cells, start=1):
             refuse_credentials(cell.source, f"Cell {number} of {spec.notebook}", USE_A_SECRET)
@@ -36,7 +31,7 @@ def plan(spec: JobSpec) -> Order:
                 raise TrainbookError(f"training_args sets hub_token, in place of HF_TOKEN. {USE_A_SECRET}")
             _refuse_unreachable(spec, name, value)
     folder = _run_folder(spec, values.get("output_dir"))
-    if "output_dir" in declared and spec.to != "determined":
+    if "output_dir" in values and spec.to != "determined":
         parameters["output_dir"] = folder
     return Order(notebook, parameters, folder, spec.workers_per_node)
 
@@ -53,7 +48,6 @@ def warnings_about(spec: JobSpec, order: Order) -> list[str]:
 
 
 def _run_folder(spec: JobSpec, output_dir: Any) -> str:
-    check_output_dir(output_dir)
     if spec.to == "determined" and output_dir is not None:
         raise TrainbookError("Determined stores a trial's checkpoints and model itself. Leave output_dir out.")
     folder = f"runs/{spec.name}" if output_dir is None else str(output_dir)

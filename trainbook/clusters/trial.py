@@ -11,9 +11,10 @@ from trainbook.clusters.trial_reports import Reporter
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
 from trainbook.launchers.ending import asked_for, conclude
-from trainbook.launchers.local import Layout, Outcome, launch
+from trainbook.launchers.layout import Layout
+from trainbook.launchers.local import Outcome, launch
+from trainbook.launchers.parameters import checked_values
 from trainbook.launchers.roll_call import RollCall
-from trainbook.settings.parameter_cell import refuse_unknown
 from trainbook.storage.run_folder import RunFolder
 from trainbook.storage.structures import read_yaml
 
@@ -66,11 +67,9 @@ def assignment_from(info: Any) -> Assignment:
 def run_trial(core: Any, assignment: Assignment) -> int:
     """Exits with 0 when preempted, as Determined expects of a trial that it may start again."""
     notebook, layout = gallery.read(Path(experiment.NOTEBOOK)), assignment.layout
-    declared = gallery.parameter_values(notebook)
-    refuse_unknown(assignment.parameters, declared)
+    values = checked_values(notebook, assignment.parameters)
     folder = _restored_folder(core, assignment)
-    parameters = assignment.parameters | ({"output_dir": str(folder.path)} if "output_dir" in declared else {})
-    values = declared | parameters
+    parameters = assignment.parameters | ({"output_dir": str(folder.path)} if "output_dir" in values else {})
     if folder.is_finished:  # the notebook would refuse it, since its stored settings have lost their paths
         report = folder.report if folder.report.exists() else None
         conclude(Outcome(0, report), folder if layout.is_first_node else None, values)
@@ -81,7 +80,7 @@ def run_trial(core: Any, assignment: Assignment) -> int:
     roll_call.gather()
     outcome = launch(
         notebook, parameters, layout, folder if reporter else None,
-        should_stop=reporter.poll if reporter else None, has_lost_peer=roll_call.has_lost_a_node,
+        should_stop=reporter.poll if reporter else lambda: False, has_lost_peer=roll_call.has_lost_a_node,
     )  # fmt: skip
     roll_call.leave(done=outcome.exit_code == 0)
     if reporter:

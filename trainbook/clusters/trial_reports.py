@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,7 @@ class Reporter:
                     )
 
     def _store(self, step: int, paths: list[Path]) -> None:
-        with writing("the copy to store with Determined"), self._scratch() as scratch:
+        with self._scratch() as scratch:
             try:
                 for path in paths:
                     self._snapshot(path, Path(scratch, path.name), step)
@@ -74,7 +76,7 @@ class Reporter:
         self._stored_step = step
 
     def _store_finished(self, step: int, files: dict[str, Content]) -> None:
-        with writing("the copy to store with Determined"), self._scratch() as scratch:
+        with self._scratch() as scratch:
             for name, content in files.items():
                 copy = Path(scratch, name)
                 copy.parent.mkdir(parents=True, exist_ok=True)
@@ -84,8 +86,14 @@ class Reporter:
                     copy.hardlink_to(content)
             self.core.checkpoint.upload(scratch, metadata={"steps_completed": step})
 
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix=".upload-", dir=self.folder.path.parent)
+    @contextmanager
+    def _scratch(self) -> Iterator[str]:
+        """Beside the run folder, since a link cannot cross to another disk."""
+        with (
+            writing("the copy to store with Determined"),
+            tempfile.TemporaryDirectory(prefix=".upload-", dir=self.folder.path.parent) as scratch,
+        ):
+            yield scratch
 
     def _snapshot(self, path: Path, copy: Path, step: int) -> None:
         """Links cost nothing, and outlive the checkpoint's deletion during a slow upload."""

@@ -39,22 +39,20 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
         raise errors.TrainbookError("A cell called sys.exit, so the notebook did not run to its end.")
 
 
-def describe(error: BaseException) -> dict[str, str]:
-    """What `execute` raised, as one line under `error`. Where a cell failed, `kind` is its exception's name."""
+def describe(error: BaseException) -> tuple[str, str]:
+    """What `execute` raised: the name of a cell's exception, if it was one, and a line for the user."""
     if isinstance(error, DeadKernelError):
-        return {"error": "The kernel died, perhaps for lack of memory. Try a smaller batch_size or model."}
+        return "", "The kernel died, perhaps for lack of memory. Try a smaller batch_size or model."
     if not isinstance(error, papermill.PapermillExecutionError):
         if cause := lack_of_room(error):
-            return {"error": f"Cannot write {SCRATCH}: {cause}. {MAKE_ROOM}"}
-        return {"error": errors.first_line(error)}
+            return "", f"Cannot write {SCRATCH}: {cause}. {MAKE_ROOM}"
+        return "", errors.first_line(error)
     if hasattr(errors, error.ename):
-        return {"kind": error.ename, "error": error.evalue}
+        return error.ename, error.evalue or error.ename
     gist = " ".join(error.evalue.strip().splitlines()[:2])[:400]
     if lack_of_room(error.evalue):
-        message = f"The disk is full, in cell [{error.exec_count}]: {gist}. {MAKE_ROOM}"
-    else:
-        message = f"{error.ename} in cell [{error.exec_count}]: {gist}"
-    return {"kind": error.ename, "error": message}
+        return error.ename, f"The disk is full, in cell [{error.exec_count}]: {gist}. {MAKE_ROOM}"
+    return error.ename, f"{error.ename} in cell [{error.exec_count}]: {gist}"
 
 
 class _PlainDrafts(NotebookExecutionManager):

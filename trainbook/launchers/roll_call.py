@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from trainbook.errors import TrainbookError
-from trainbook.launchers.local import Layout
+from trainbook.launchers.layout import Layout
 
 WAIT_SECONDS = 3600  # a pod may have to wait for a new machine, and then for its image
 _HELLO, _GO, _DONE = b"trainbook\n", b"g", b"d"

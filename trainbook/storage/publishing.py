@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import fsspec
 import xxhash
 
 from trainbook.errors import TrainbookError, first_line
@@ -108,6 +107,8 @@ def _download(source: "_Destination", files: Checksums, folder: RunFolder) -> No
 
 class _Destination:
     def __init__(self, url: str) -> None:
+        import fsspec  # here, since every run checks a URL and few have one
+
         self.url = url
         # A cached instance would answer from the listings and credentials of an earlier call.
         self.files, self.root = fsspec.core.url_to_fs(url, skip_instance_cache=True)
