@@ -7,7 +7,7 @@ import pytest
 
 from trainbook.errors import TrainbookError
 from trainbook.squad import read_questions
-from trainbook.squad.answers import locate
+from trainbook.squad.questions import locate
 
 pytestmark = pytest.mark.offline
 

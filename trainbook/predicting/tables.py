@@ -38,7 +38,7 @@ def open_inputs(source: str, sheet: str | None, header_names: list[str], may_be_
         if not (files := files_under(path, TEXTS)):
             raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
         table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files])
-    elif ending(path) == ".txt" and may_be_lines and not _names_a_column(path, header_names[0]):
+    elif ending(path) == ".txt" and may_be_lines and not _names_a_column(path, header_names):
         table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
     else:
         table = open_table(path, sheet, header_names)
@@ -115,11 +115,11 @@ def _inputs_of(record: Row, layout: Layout, columns: Columns, table: Table, plac
         return None
 
 
-def _names_a_column(path: Path, name: str) -> bool:
+def _names_a_column(path: Path, names: list[str]) -> bool:
     """Or has tabs. Otherwise its commas are part of its texts."""
     first = next(filter(str.strip, read_lines(path)), "")
     cells = first.replace(";", ",").replace("|", ",").split(",")
-    return "\t" in first.strip() or bool({plain_name(name), "text"} & set(map(plain_name, cells)))
+    return "\t" in first.strip() or bool({*map(plain_name, names), "text"} & set(map(plain_name, cells)))
 
 
 def _lines(path: Path, watch: Watch) -> Rows:

@@ -91,7 +91,7 @@ class Task:
         trained_on = layout.history(str(self.folder.path)).columns
         names = [*trained_on, *layout.header_names()]
         table = layout.unnested(open_inputs(data, self.config_for(data), names, may_be_lines))
-        is_plain_text = may_be_lines and set(table.columns) <= {"text", "file"}
+        is_plain_text = may_be_lines and set(table.columns) - {"file"} == {"text"}
         columns = {first.name: "text"} if is_plain_text else layout.choose_columns(table, trained_on)
         return answer_each_row(table, layout, columns, answers, answer)
 

@@ -15,6 +15,7 @@ from trainbook.readers.tables.table import is_blank
 from trainbook.storage.structures import parse_json
 
 _ARROW_TYPES = {str: pa.string(), Path: pa.string(), float: pa.float64(), int: pa.int64()}
+_NESTED = (list, dict, bytes)
 
 
 class SkipRow(Exception):
@@ -53,7 +54,7 @@ class Field:
             return self.default
         if self.holds is Path:
             value = (Path(source).parent / Path(as_text(value)).expanduser()).absolute()
-        elif isinstance(self.holds, list | dict) and isinstance(value, str):
+        elif isinstance(self.holds, _NESTED) and isinstance(value, str):
             with suppress(ValueError):  # a CSV cell holds a list as JSON
                 value = parse_json(value, source)
         value = self.convert(value) if self.convert else _read_as(self.holds, value)
@@ -77,7 +78,7 @@ def as_number(value: Any) -> float:
 
 
 def single(value: Any) -> Any:
-    if isinstance(value, list | dict | bytes):
+    if isinstance(value, _NESTED):
         raise ValueError("holds a list or an object. Give it one value in each row.")
     return value
 

@@ -110,8 +110,8 @@ class TextLayout(Layout):
         return dict(zip(TEXT_FIELDS, texts, strict=False)) | {"label": self.label_column}
 
     def marks(self, row: Row) -> dict[str, Any]:
-        texts = "\0".join(row[name] for name in TEXT_FIELDS if name in row)
-        return {"hash": hash_of(texts.lower()), "label": str(row["label"]), "group": 0}
+        *texts, label = row.values()
+        return {"hash": hash_of("\0".join(texts).lower()), "label": label}
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
         if not (rows.index["split"] == "train").any():

@@ -134,7 +134,9 @@ class Layout:
 
     def groups(self, index: pd.DataFrame) -> pd.Series | None:
         """What stays in one split, if that is more than a row and its copies."""
-        return index["group"].where(index["group"] != 0, index["hash"]) if index["group"].any() else None
+        if "group" not in index or not index["group"].any():
+            return None
+        return index["group"].where(index["group"] != 0, index["hash"])
 
     def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
         """What was read, for the report's first line. What the splits show goes in `rows.report`."""

@@ -1,7 +1,7 @@
 """The reader of every task's rows: file -> records -> chosen columns -> checked values -> splits -> cache."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,7 @@ def read_rows(
         if copies:
             splits[name] = splits[name].select(np.delete(np.arange(len(splits[name])), copies))
     with np.load(folder / _HASHES) as hashes:
-        history = earlier.reading(*summary["columns"]).with_splits(**hashes)
+        history = replace(earlier.reading(*summary["columns"]), **hashes)
     return SplitRows(datasets.DatasetDict(splits), test_copies, history, **summary["result"])
 
 
@@ -130,7 +130,9 @@ def _prepare(source: Source, layout: Layout, splitting: Splitting, earlier: Hist
     for name in SPLITS:
         rows.write(folder / f"{name}.arrow", splits.drawn[name].index)
     (folder / _UNSPLIT).unlink()
-    np.savez(folder / _HASHES, **{name: splits.drawn[name]["hash"] for name in SPLITS})
+    np.savez(
+        folder / _HASHES, own=splits.history.own, validation=splits.history.validation, test=splits.history.test
+    )
     stored = ((name, batch) for name in SPLITS for batch in batches_in(folder / f"{name}.arrow"))
     result = {
         "rows": counts,

@@ -1,5 +1,7 @@
 """Questions on passages: check them, repair their offsets, and keep an article's questions in one split."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +15,7 @@ from trainbook.readers import Field, Layout, read_rows
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
 from trainbook.readers.layout import Columns, hash_of
 from trainbook.readers.tables.table import Row, Table
-from trainbook.squad.answers import given_answers, locate
-from trainbook.squad.records import answers_in_cell, questions_in, respelt
+from trainbook.squad.records import answers_in_cell, given_answers, questions_in, respelt
 
 FEWEST_ARTICLES = 10  # with fewer, whole articles are too large a share to hold out
 _FIELDS = [
@@ -157,6 +158,23 @@ class QuestionLayout(Layout):
                 f"New test questions on a passage that is also in train, which may flatter the score: {seen:,}."
             )
         return f"questions on {rows.index['group'].nunique():,} passages"
+
+
+def locate(passage: str, text: str, start: int | None) -> tuple[int, int] | None:
+    """The characters of the occurrence nearest to `start`, without any white space around them.
+
+    Where the text is not there as given, the kind of white space and the spelling of accents may differ.
+    """
+    text, expected = text.strip(), (start or 0) + len(text) - len(text.lstrip())
+    if start is not None and start >= 0 and passage.startswith(text, expected):
+        return expected, expected + len(text)
+    forms = (unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
+    loose = "|".join(r"\s+".join(map(re.escape, form.split())) for form in forms)
+    # Whole words first, so that "one" does not move into "stone".
+    for pattern in (rf"(?<!\w)(?=({re.escape(text)}|{loose})(?!\w))", f"(?=({re.escape(text)}|{loose}))"):
+        if spans := [match.span(1) for match in re.finditer(pattern, passage)]:
+            return min(spans, key=lambda span: abs(span[0] - expected))
+    return None
 
 
 def _spans(

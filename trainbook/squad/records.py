@@ -1,10 +1,11 @@
-"""A question's record in any of the usual forms: nested or flat, and however its fields are spelt."""
+"""A question's record in any of the usual forms: nested or flat, however its fields and answers are written."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from trainbook.errors import TrainbookError
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.tables.table import Row
 from trainbook.storage.structures import parse_json
@@ -22,6 +23,7 @@ _FIELDS = (
     "qas",
 )
 _SPELLINGS = {plain_name(name): name for name in _FIELDS} | {"passage": "context", "answertext": "answer"}
+_FORM = 'Write "answers": {"text": ["..."], "answer_start": [0]}, with both lists empty if there is no answer.'
 
 
 def questions_in(record: Row) -> Iterator[tuple[str, Row]]:
@@ -64,3 +66,38 @@ def answers_in_cell(cell: str, where: str) -> Any:
     with suppress(ValueError):
         return parse_json(cell, where)
     return cell
+
+
+def given_answers(where: str, record: Row) -> list[tuple[str, int | None]]:
+    """Each answer's text, and its start if one is given. Leaving the field out does not mean "no answer"."""
+    if str(record.get("is_impossible")).lower() == "true":
+        return []
+    answers = record.get("answers")
+    if answers is None and record.get("answer") is not None:
+        answers = [{"text": record["answer"], "answer_start": record.get("answer_start")}]
+    if isinstance(answers, dict) and "text" in answers:
+        texts = _as_list(answers["text"])
+        starts = [None] * len(texts) if answers.get("answer_start") is None else _as_list(answers["answer_start"])
+        if len(starts) != len(texts):
+            raise TrainbookError(f"{where}: {len(texts)} answer texts, but {len(starts)} starts. {_FORM}")
+        answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
+    if not isinstance(answers, list):
+        raise TrainbookError(f"{where}: its answers are missing, or not in a known form. {_FORM}")
+    pairs = [
+        (each.get("text"), each.get("answer_start")) if isinstance(each, dict) else (each, None)
+        for each in answers
+    ]
+    if not all(type(text) in (str, int, float) for text, _ in pairs):
+        raise TrainbookError(f"{where}: an answer has no text. {_FORM}")
+    return [(str(text), _as_start(start)) for text, start in pairs if str(text).strip()]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_start(value: Any) -> int | None:
+    try:
+        return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return None

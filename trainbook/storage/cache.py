@@ -4,7 +4,6 @@ import inspect
 import json
 import shutil
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,6 @@ from trainbook.storage.files import checksum, matches_listing, write_json
 from trainbook.storage.full_disk import writing
 
 _CONTENTS = "contents.json"
-_PACKAGE = Path(__file__).parents[1]
 
 
 def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], reuse: bool = True) -> Path:
@@ -68,18 +66,19 @@ def version_of_code(*values: Any) -> list[str]:
             pending += [value.func, value.args, value.keywords]
         elif hasattr(value, "__dict__") or inspect.ismethod(value):
             module = inspect.getmodule(value)
-            file = Path(getattr(module, "__file__", None) or "")
-            if _is_installed(file) or (module and module.__name__ in sys.builtin_module_names):
-                continue
-            if module and module.__name__ != "__main__" and file.is_file():
-                files.add(file)
+            name, file = getattr(module, "__name__", "__main__"), getattr(module, "__file__", None)
+            if name != "__main__":
+                if not file or _is_library(name, Path(file)):
+                    continue
+                files.add(Path(file))
             pending += _used_by(value)
     return [Hasher.hash(values), *sorted(map(checksum, files))]
 
 
-def _is_installed(file: Path) -> bool:
-    is_library = "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
-    return is_library and not file.is_relative_to(_PACKAGE)
+def _is_library(module: str, file: Path) -> bool:
+    package = module.partition(".")[0]
+    is_installed = package in sys.stdlib_module_names or bool({"site-packages", "dist-packages"} & set(file.parts))
+    return is_installed and package != "trainbook"
 
 
 def _used_by(value: Any) -> list[Any]:
