@@ -37,6 +37,13 @@ def test_a_half_precision_classifier_with_other_classes_loads_in_fp32_with_a_new
     assert (model.dtype, model.classifier.out_features) == (torch.float32, 3)
 
 
+def test_a_class_keeps_its_row_of_the_head_however_its_number_is_spelt(tiny_bert):
+    earlier = Classifier.from_pretrained(tiny_bert, id2label={0: "5.0", 1: "4.0"})
+    earlier.save_pretrained("earlier")
+    model = load_model(Classifier, "earlier", load_config("earlier", id2label={0: "4", 1: "5"}))
+    assert torch.equal(model.classifier.weight, earlier.classifier.weight.flip(0))
+
+
 def test_a_model_that_cannot_be_had_is_refused_with_the_fix(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(TrainbookError, match=r"Cannot load model someone/bert.*Check the id"):

@@ -107,6 +107,19 @@ def test_wikitext_in_the_mirror_is_read_by_article(monkeypatch):
     assert documents_of(read_corpus("some/wiki")) == {"train": [a, b], "validation": [c]}
 
 
+def test_a_data_set_with_several_configs_is_read_in_its_usual_one_unless_another_is_given(monkeypatch):
+    folder, configs = Path("mirror/Salesforce/wikitext"), ["wikitext-103-v1", "wikitext-2-v1"]
+    for config in configs:
+        (folder / config).mkdir(parents=True)
+        for split in ("train", "validation"):
+            pd.DataFrame({"text": [f"{split} of {config}"]}).to_parquet(folder / config / f"{split}.parquet")
+    listed = "".join(f"- config_name: {config}\n  data_dir: {config}\n" for config in configs)
+    (folder / "README.md").write_text(f"---\nconfigs:\n{listed}---\n")
+    monkeypatch.setenv("TRAINBOOK_MIRROR", "mirror")
+    for given, read in {None: "wikitext-2-v1", "wikitext-103-v1": "wikitext-103-v1"}.items():
+        assert documents_of(read_corpus("Salesforce/wikitext", config=given))["train"] == [[f"train of {read}"]]
+
+
 def test_an_edit_of_the_same_size_is_noticed():
     before = read_corpus(written("corpus.txt")).fingerprint
     assert read_corpus(written("corpus.txt", TEXT.replace("avó", "avô"))).fingerprint != before

@@ -141,9 +141,12 @@ class TextLayout(Layout):
         rows.count("alone_in_class", "Rows with a label that no other has, as a slip or a total would", is_alone)
         rows.count_copies(self.noun)
 
-    def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
+    def check_splits(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> None:
         if splits["train"]["label"].nunique() < 2:
             raise TrainbookError(f"max_train_examples of {len(splits['train'])} leaves one class. Raise it.")
+        _describe_classes(splits, self._names, rows.report)
+
+    def describe(self, rows: CheckedRows) -> str:
         texts, table = rows.input_columns, rows.first
         if self.text_column is None and len(texts) == 1:
             others = (column for column in table.columns if column not in rows.columns.values())
@@ -151,7 +154,6 @@ class TextLayout(Layout):
                 rows.report.tell(
                     f"{other!r} is text too. To read both as a pair, set text_column to {[other, *texts]}."
                 )
-        _describe_classes(splits, self._names, rows.report)
         chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
         return f"{chosen}, {len(self._names)} classes from {self.label_column!r}"
 

@@ -138,8 +138,11 @@ class Layout:
             return None
         return index["group"].where(index["group"] != 0, index["hash"])
 
-    def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
-        """What was read, for the report's first line. What the splits show goes in `rows.report`."""
+    def check_splits(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> None:
+        """What only shows once the rows are split. Anything short of an error goes in `rows.report`."""
+
+    def describe(self, rows: CheckedRows) -> str:
+        """What was read, for the report's first line."""
         return rows.describe_columns()
 
     def as_stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -119,9 +119,10 @@ def _prepare(source: Source, layout: Layout, splitting: Splitting, earlier: Hist
     rows = _checked_rows(splitting.data, source, layout, earlier, folder)
     layout.check_all(splitting.data, rows)
     splits = splitting.split(rows.index, earlier, rows.report.tell, layout.groups)
+    layout.check_splits(rows, splits.kept)
     counts = splits.counts | {"skipped": rows.report.left_out.total()}
     opening = [
-        f"Read {sum(counts.values()):,} rows: {layout.describe(rows, splits.kept)}.",
+        f"Read {sum(counts.values()):,} rows: {layout.describe(rows)}.",
         "Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".",
     ]
     if counts["unused"]:

@@ -152,11 +152,13 @@ class QuestionLayout(Layout):
         articles = index["article"].groupby(passages).transform("first")  # a passage may have two titles
         return passages if articles.nunique() < FEWEST_ARTICLES else articles.where(articles != 0, passages)
 
-    def describe(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> str:
+    def check_splits(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> None:
         if seen := splits["test"]["group"].isin(splits["train"]["group"]).sum():
             rows.report.tell(
                 f"New test questions on a passage that is also in train, which may flatter the score: {seen:,}."
             )
+
+    def describe(self, rows: CheckedRows) -> str:
         return f"questions on {rows.index['group'].nunique():,} passages"
 
 
