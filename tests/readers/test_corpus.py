@@ -116,8 +116,8 @@ def test_a_data_set_with_several_configs_is_read_in_its_usual_one_unless_another
     listed = "".join(f"- config_name: {config}\n  data_dir: {config}\n" for config in configs)
     (folder / "README.md").write_text(f"---\nconfigs:\n{listed}---\n")
     monkeypatch.setenv("TRAINBOOK_MIRROR", "mirror")
-    for given, read in {None: "wikitext-2-v1", "wikitext-103-v1": "wikitext-103-v1"}.items():
-        assert documents_of(read_corpus("Salesforce/wikitext", config=given))["train"] == [[f"train of {read}"]]
+    for config, read in {None: "wikitext-2-v1", "wikitext-103-v1": "wikitext-103-v1"}.items():
+        assert documents_of(read_corpus("Salesforce/wikitext", config=config))["train"] == [[f"train of {read}"]]
 
 
 def test_an_edit_of_the_same_size_is_noticed():
