@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import NOTEBOOKS, TRAINBOOK, call, contents_of, outputs_of, succeed, write_notebook
+from tests.support.helpers import NOTEBOOKS, TRAINBOOK, contents_of, outputs_of, succeed, write_notebook
 from trainbook.cli import main
 from trainbook.cli.parameter_flags import parse_value
 from trainbook.clusters.spec import DEFAULT_MOUNT, TARGETS, JobSpec
@@ -134,30 +134,29 @@ def test_parameters_arrive_in_this_interpreter_and_folder():
         ("import sys\nsys.exit(0)", "sys.exit"),
     ],
 )
-def test_a_failure_is_two_lines_here_and_a_traceback_in_the_report(cell, cause):
+def test_a_failure_is_two_lines_here_and_a_traceback_in_the_report(cell, cause, capfd):
     write_notebook(cell)
-    done = call(*TRAINBOOK, "run", "mine.ipynb", "-p", "output_dir", "run")
-    assert done.returncode == 1
-    first, second = done.stderr.splitlines()
+    assert main(["run", "mine.ipynb", "-p", "output_dir", "run"]) == 1
+    first, second = capfd.readouterr().err.splitlines()
     assert cause in first
     assert second == "The traceback is in run/report.ipynb"
     assert any(output.get("traceback") for output in outputs_of("run/report.ipynb"))
 
 
-def test_a_dead_kernel_ends_the_run():
+def test_a_dead_kernel_ends_the_run(capfd):
     write_notebook("import os\nos.kill(os.getpid(), 9)")
-    done = call(*TRAINBOOK, "run", "mine.ipynb")
-    assert done.returncode == 1
-    assert "The kernel died" in done.stderr
+    assert main(["run", "mine.ipynb"]) == 1
+    assert "The kernel died" in capfd.readouterr().err
 
 
-def test_a_long_run_leaves_one_bar_in_the_report_and_few_lines_in_the_terminal():
+def test_a_long_run_leaves_one_bar_in_the_report_and_few_lines_in_the_terminal(capfd):
     write_notebook(
         "from trainbook.progress import Progress\nbar = Progress('step', 5000)\n"
         "for step in range(1, 5001):\n    bar.update(step, 'loss 1')"
     )
-    done = succeed(*TRAINBOOK, "run", "mine.ipynb", "-p", "output_dir", "run")
+    assert main(["run", "mine.ipynb", "-p", "output_dir", "run"]) == 0
+    terminal = capfd.readouterr().out
     (bar,) = outputs_of("run/report.ipynb")
     assert 'value="5000"' in bar.data["text/html"]
-    assert "ETA" in done.stdout
-    assert len(done.stdout.splitlines()) < 10
+    assert "ETA" in terminal
+    assert len(terminal.splitlines()) < 10

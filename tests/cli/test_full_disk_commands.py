@@ -8,15 +8,16 @@ import nbformat
 import pytest
 
 from tests.support.finished_run import finished_run
-from tests.support.helpers import TRAINBOOK, call, contents_of, succeed, write_notebook
+from tests.support.helpers import TRAINBOOK, call, contents_of, write_notebook
 from trainbook.cli import main
 
 pytestmark = [pytest.mark.offline, pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")]
-RUN = [*TRAINBOOK, "run", "mine.ipynb", "-p", "output_dir", "run"]
+RUN = ["run", "mine.ipynb", "-p", "output_dir", "run"]
 
 
 def fail(command, cause, limit=None):
-    done = call(*command, preexec_fn=limit and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit)))
+    set_limit = limit and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit))
+    done = call(*TRAINBOOK, *command, preexec_fn=set_limit)
     assert done.returncode != 0
     assert cause in done.stderr and "room" in done.stderr and "Traceback" not in done.stderr
     return done.stderr
@@ -28,15 +29,16 @@ def test_the_earlier_report_stays_and_nothing_is_published():
     Path("run/.report.ipynb.partial").symlink_to("/dev/full")
     assert "report.ipynb" in fail(RUN, "No space left on device")
     assert Path("run/report.ipynb").read_bytes() == before and not Path("place").exists()
-    succeed(*RUN)
+    assert main(RUN) == 0
     assert nbformat.read("place/report.ipynb", 4).cells[-1].source == "print('new')"
 
 
-def test_a_report_without_room_does_not_hide_a_cells_error():
+def test_a_report_without_room_does_not_hide_a_cells_error(capfd):
     finished_run().results.unlink()
     write_notebook("1 / 0")
     Path("run/.report.ipynb.partial").symlink_to("/dev/full")
-    first, second = call(*RUN).stderr.splitlines()
+    assert main(RUN) == 1
+    first, second = capfd.readouterr().err.splitlines()
     assert "ZeroDivisionError" in first
     nbformat.read(second.removeprefix("The traceback is in "), 4)
 
@@ -46,7 +48,7 @@ def test_a_full_temporary_folder_is_named_and_leaves_no_cut_report(limit):
     write_notebook("print('a' * 200_000)")
     assert "temporary folder" in fail(RUN, "File too large", limit)
     assert not Path("run/report.ipynb").exists()
-    succeed(*RUN)
+    assert main(RUN) == 0
 
 
 def test_a_worker_that_cannot_write_its_last_word_is_not_taken_for_killed():
@@ -67,10 +69,10 @@ def test_a_full_disk_in_any_cell_is_explained():
 @pytest.mark.parametrize("limit", [10, 10_000], ids=["the listing", "a file"])
 def test_publishing_leaves_whole_files_and_can_be_repeated(limit):
     finished_run()
-    publish = [*TRAINBOOK, "publish", "run", "place"]
+    publish = ["publish", "run", "place"]
     fail(publish, "File too large", limit)
     assert limit not in map(len, contents_of("place").values())
-    succeed(*publish)
+    assert main(publish) == 0
     before = contents_of("place")
     fail(publish, "File too large", limit)
     assert contents_of("place") == before
@@ -80,6 +82,6 @@ def test_publishing_leaves_whole_files_and_can_be_repeated(limit):
 def test_fetching_can_be_repeated():
     finished_run()
     assert main(["publish", "run", "place"]) == 0
-    fail([*TRAINBOOK, "fetch", "place", "back"], "File too large", 10_000)
+    fail(["fetch", "place", "back"], "File too large", 10_000)
     assert {path.name for path in contents_of("back")} <= {".lock", "run.json"}
     assert main(["fetch", "place", "back"]) == 0

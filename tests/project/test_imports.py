@@ -47,9 +47,15 @@ def test_help_and_list_load_no_library(argument):
     assert libraries_loaded_by(command) == {"trainbook"}
 
 
-def test_the_storage_the_launchers_and_the_clusters_load_no_torch():
+def test_the_storage_loads_no_torch():
     modules = [f"trainbook.storage.{module.name}" for module in pkgutil.iter_modules(storage.__path__)]
-    modules += ["trainbook.cli.running", "trainbook.launchers.execution", "trainbook.clusters.node"]
     loaded = libraries_loaded_by(f"import {', '.join(modules)}")
-    assert "psutil" in loaded
+    assert "filelock" in loaded
     assert not {"torch", "transformers"} & loaded
+
+
+def test_no_launching_process_loads_a_slow_library_before_it_has_been_hastened():
+    modules = ["cli.running", "launchers.worker", "launchers.kernel", "clusters.node", "clusters.trial"]
+    loaded = libraries_loaded_by("import " + ", ".join(f"trainbook.{module}" for module in modules))
+    assert "psutil" in loaded
+    assert not {"torch", "transformers", "nbformat", "jsonschema", "fsspec"} & loaded

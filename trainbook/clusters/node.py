@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainbook.clusters.order import Order
 from trainbook.errors import TrainbookError
-from trainbook.launchers import gallery
+from trainbook.launchers import gallery, start_up
 from trainbook.launchers.ending import conclude
 from trainbook.launchers.layout import Layout
 from trainbook.launchers.local import Outcome, launch
@@ -63,4 +63,5 @@ def _attempt(order: Order, layout: Layout, folder: RunFolder) -> Outcome:
 
 
 if __name__ == "__main__":
+    start_up.hasten()
     sys.exit(main(sys.argv[1:]))

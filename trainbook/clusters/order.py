@@ -6,13 +6,14 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import nbformat
+from typing import TYPE_CHECKING, Any
 
 from trainbook.errors import TrainbookError
 from trainbook.launchers import gallery
 from trainbook.storage.files import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 COMMAND = ["python", "-m", "trainbook.clusters.node"]
 # Linux allows one argument 131,072 bytes. `kubectl apply` allows a job twice that, and a PyTorchJob has two.
@@ -21,7 +22,7 @@ LONGEST_ARGUMENTS = 120_000
 
 @dataclass(frozen=True)
 class Order:
-    notebook: nbformat.NotebookNode
+    notebook: "NotebookNode"
     parameters: dict[str, Any]
     folder: str
     workers: int
@@ -49,6 +50,8 @@ class Order:
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> "Order":
+        import nbformat  # after `start_up.hasten`, which a pod calls only once this package is loaded
+
         try:
             readable, packed = arguments
             facts = json.loads(readable)

@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import nbformat
 import yaml
 
 from trainbook.clusters import experiment, manifests
@@ -65,7 +64,8 @@ def write_experiment(spec: JobSpec, folder: str | Path | None = None) -> Path:
     config = _as_yaml(spec, order)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        nbformat.write(gallery.read_standalone(gallery.find(str(spec.notebook))), path / experiment.NOTEBOOK)
+        notebook = gallery.read_standalone(gallery.find(str(spec.notebook)))
+        (path / experiment.NOTEBOOK).write_text(json.dumps(notebook, indent=1))
         (path / experiment.CONFIG).write_text(config, encoding="utf-8")
         (path / ".detignore").write_text(f"{experiment.RUN}/\n")  # or a run made here would pass for the trial's
     except OSError as error:

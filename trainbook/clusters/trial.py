@@ -9,7 +9,7 @@ from typing import Any
 from trainbook.clusters import experiment
 from trainbook.clusters.trial_reports import Reporter
 from trainbook.errors import TrainbookError
-from trainbook.launchers import gallery
+from trainbook.launchers import gallery, start_up
 from trainbook.launchers.ending import asked_for, conclude
 from trainbook.launchers.layout import Layout
 from trainbook.launchers.local import Outcome, launch
@@ -104,4 +104,5 @@ def _restored_folder(core: Any, assignment: Assignment) -> RunFolder:
 
 
 if __name__ == "__main__":
+    start_up.hasten()
     sys.exit(main())
