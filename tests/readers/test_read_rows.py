@@ -124,6 +124,8 @@ def test_tagged_sentences_are_unnested_and_checked_whole_and_a_document_stays_on
     read = read_rows(write_lines(documents), layout, seed=0)
     assert [len(set(split["document"])) for split in read.splits.values()] == [16, 2, 2]
     assert (len(every_row(read)), read.report["no_words"]) == (80, 1)
+    with pytest.raises(TrainbookError, match="too few different documents"):
+        read_rows(write_lines(documents[:2]), layout, seed=0)
     documents[2]["sentences"][1]["ner_tags"].pop()
     with pytest.raises(TrainbookError, match="line 3, sentence 2: give a tag for each token"):
         read_rows(write_lines(documents), layout, seed=0)

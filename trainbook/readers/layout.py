@@ -34,7 +34,7 @@ class Layout:
     A reader that guesses its columns, or must see all the rows to check them, overrides the methods.
     """
 
-    noun = "row"  # what must differ for a split to be cut, for messages
+    noun = "input"  # what copies have in common, for messages
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class Layout:
                 row[field.name] = field.read(value, table.source)
             except ValueError as error:
                 raise TrainbookError(f"{table.where(place)}: {column!r} {error}") from None
-        for field in self.fields:
+        for field in self.fields:  # only now, so that a fault is never hidden by a blank before it
             if field.required and row[field.name] is None:
                 raise SkipRow(f"no {field.name}")
         return row

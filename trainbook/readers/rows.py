@@ -68,7 +68,8 @@ def read_rows(
     """
     layout = as_layout(fields)
     source, earlier = open_source(data, config, layout.header_names()), layout.history(model)
-    splitting = Splitting(data, seed, max_train_examples, max_eval_examples, layout.noun)
+    group = next((field.name for field in layout.fields if field.keeps_together), "group")
+    splitting = Splitting(data, seed, max_train_examples, max_eval_examples, layout.noun, group_noun=group)
     code = version_of_code(layout, _prepare)
     folder = cached_folder(
         "rows",

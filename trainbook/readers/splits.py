@@ -50,7 +50,7 @@ class Splits:
 
 @dataclass(frozen=True)
 class Splitting:
-    """A split that `data` lacks is a `share` of train. `noun` says what must differ for that, in messages."""
+    """A split that `data` lacks is a `share` of train. The nouns are for messages."""
 
     data: str
     seed: int
@@ -58,6 +58,7 @@ class Splitting:
     max_eval_examples: int | str
     noun: str
     share: float = 0.1
+    group_noun: str = "group"
 
     def split(
         self, index: pd.DataFrame, earlier: History, tell: Tell = say, groups_of: GroupsOf | None = None
@@ -113,8 +114,9 @@ class Splitting:
                 raise all_trained_on(self.data, name)
             if not is_held_out.any():
                 each = " per class" if groups is None and train["label"].nunique() > 1 else ""
+                noun = self.noun if groups is None else self.group_noun
                 raise TrainbookError(
-                    f"{self.data} has too few different {self.noun}s to spare a {name} split. "
+                    f"{self.data} has too few different {noun}s to spare a {name} split. "
                     f"Give at least three{each}."
                 )
             splits[name], train, was_in = train[is_held_out], train[~is_held_out], was_in[~is_held_out]

@@ -85,8 +85,6 @@ def read_questions(
 class QuestionLayout(Layout):
     """Each record is read by its own keys, and not by columns, since one file may mix the forms of an answer."""
 
-    noun = "passage"
-
     def __init__(self) -> None:
         super().__init__(_FIELDS, unnest=questions_in)
 
