@@ -17,7 +17,6 @@ from trainbook.storage.credentials import names_a_secret
 _USUAL: dict[str, tuple[Any, Any]] = {
     "data_config": (str | None, None),
     "text_column": (str | list[str] | None, None),
-    "label_column": (str | None, None),
     "predict": (str | None, None),
     "max_train_examples": (RowLimit, "all"),
     "max_unreadable_share": (Annotated[float, Field(ge=0, le=1)], 0.05),
@@ -54,18 +53,19 @@ def settings_class(
 ) -> type[Settings]:
     """`base`, with a field for each parameter and preset row that it lacks."""
     defaults = find_parameters(executed_cells(variables), known={*base.model_fields, *presets})
-    typed = {*base.model_fields, *presets, *_USUAL}
     declared = defaults | dict(presets)
+    usual = {name: (str | None, None) for name in declared if name.endswith("_column")} | _USUAL
+    typed = {*base.model_fields, *presets, *usual}
     names = [name for name in declared if name in typed or _can_be_a_setting(name, variables.get(name))]
     if unknown := [name for name in allowed if name not in names]:
         raise unknown_name("parameter", unknown[0], names)
 
     fields: dict[str, Any] = {}
     for name in names:
-        if name in allowed or not (name in base.model_fields or name in _USUAL):
+        if name in allowed or not (name in base.model_fields or name in usual):
             fields[name] = _field(defaults.get(name), presets.get(name, ()), allowed.get(name))
         elif name not in base.model_fields:
-            fields[name] = _USUAL[name]
+            fields[name] = usual[name]
     made: Any = create_model("NotebookSettings", __base__=base, **fields)
     # A function that mentions `settings` is pickled for a cache's key, and pickle cannot find a class made here.
     made.__reduce__ = lambda settings: (SimpleNamespace, (), dict(settings))
