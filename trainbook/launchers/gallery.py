@@ -24,8 +24,8 @@ _PARAMETER_FILE = re.compile(r"configs/[\w.-]+\.yaml")
 
 
 def twins() -> dict[str, Path]:
-    """By name, from folders named like `text-classification`. A user's copy has no checks beside it."""
-    paths = sorted(ROOT.glob("*-*/*.py"))
+    """By name, from each task's folder. A user's copy has no checks beside it."""
+    paths = sorted(ROOT.glob("*/*.py"))
     return {path.stem: path for path in paths if path.with_suffix(CHECKS).exists()}
 
 
