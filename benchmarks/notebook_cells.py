@@ -4,7 +4,9 @@ import contextlib
 import io
 import itertools
 import linecache
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, TextIO
 
 from trainbook.launchers import gallery
 
@@ -18,15 +20,20 @@ def run_until_training(name: str, parameters: dict[str, Any]) -> Notebook:
 
 
 def run_cells(
-    name: str, parameters: dict[str, Any], stop_at: str | None = None, skip: str | None = None
+    name: str,
+    parameters: dict[str, Any],
+    stop_at: str | None = None,
+    skip: str | None = None,
+    output: TextIO | None = None,
 ) -> Notebook:
     """The notebook's variables at its end, or before the first cell that holds `stop_at`.
 
-    A cell that holds `skip` does not run.
+    A cell that holds `skip` does not run. What the cells print goes to `output`, or nowhere.
     """
     variables: Notebook = {"__name__": "__main__", "In": [""]}
-    cells = gallery.read(gallery.find(name).with_suffix(".py")).cells
-    with contextlib.redirect_stdout(io.StringIO()):
+    twin = gallery.find(name).with_suffix(".py")
+    cells = _cells_of(twin, twin.read_bytes())
+    with contextlib.redirect_stdout(output or io.StringIO()):
         for cell in (cell for cell in cells if cell.cell_type == "code"):
             if stop_at and stop_at in cell.source:
                 break
@@ -36,6 +43,12 @@ def run_cells(
             if "parameters" in cell.metadata.get("tags", []):
                 variables |= parameters
     return variables
+
+
+@cache
+def _cells_of(twin: Path, content: bytes) -> list[Any]:
+    """Parsing takes a tenth of a tiny run. With `content` in the key, an edited file is read again."""
+    return gallery.read(twin).cells
 
 
 def run_cell(source: str, variables: Notebook) -> None:

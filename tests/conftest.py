@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -21,6 +22,8 @@ from transformers import Dinov2Config, MT5Config, ResNetConfig, T5Config  # noqa
 
 from benchmarks.untrained_models import encoder_config, save_backbone, save_encoder, save_t5  # noqa: E402
 from scripts.notebook_checks import notebooks  # noqa: E402
+from tests.support.forks import run_forked  # noqa: E402
+from tests.support.launches import Process  # noqa: E402
 from tests.support.pictures import write_classes  # noqa: E402
 from tests.support.tiny import Tiny  # noqa: E402
 from trainbook.progress import quiet_libraries  # noqa: E402
@@ -33,6 +36,16 @@ settings.load_profile("seeded")
 quiet_libraries()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under xdist a file's tests stay together, to share its fixtures. The long ones go first, to end evenly."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: ("nbmake" not in item.name, not item.get_closest_marker("slow")))
+        for item in items:
+            if "nbmake" not in item.name:
+                item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 def pytest_unconfigure():
     shutil.rmtree(_CACHE, ignore_errors=True)
 
@@ -43,7 +56,11 @@ def in_own_folder(tmp_path, monkeypatch, request):
     if request.node.get_closest_marker("offline"):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     yield
+    Process.kill_all()
     run_folder.release()
+    # Trainer collects garbage at each start, and would go through every object of the libraries each time.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -61,6 +78,21 @@ def tiny(request):
         return Tiny(notebooks()[name], request, variant)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def reference_run(tmp_path_factory):
+    """Gives the folder of a notebook's run on one worker, made once for each set of parameters."""
+    folders = {}
+
+    def folder_of(notebook, parameters):
+        if (key := (notebook, repr(sorted(parameters.items())))) not in folders:
+            folder = tmp_path_factory.mktemp("unbroken")
+            run_forked(notebook, parameters | {"output_dir": folder})
+            folders[key] = folder
+        return folders[key]
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Runs in each kernel as PYTHONSTARTUP, so that an unchanged notebook computes in float64."""
+"""Runs before an unchanged notebook, so that it computes in float64."""
 
 import torch
 

@@ -1,12 +1,15 @@
 """Runs in each kernel as PYTHONSTARTUP, so that a test can catch an unchanged notebook at an exact moment.
 
-FAULT is `action:moment:count:rank`. The action is `pause` or `raise`; the moment is this process's nth `step`,
-or the middle of its nth `save`. A pause writes the kernel's pid to `paused`, and lasts until that file is gone.
+FAULT is `action:moment:count:rank`. The action is `pause`, `raise` or `kill`. The moment is this process's nth
+`step`, or the middle of its nth `save`.
+
+A pause writes the kernel's pid to `paused`, and lasts until that file is gone.
 """
 
 
 def _install_fault():
     import os
+    import signal
     import time
     from pathlib import Path
 
@@ -20,6 +23,8 @@ def _install_fault():
         calls.append(None)
         if len(calls) != int(count) or os.environ.get("RANK", "0") != rank:
             return
+        if action == "kill":
+            signal.raise_signal(signal.SIGKILL)
         if action == "raise":
             raise ValueError("the planted fault")
         Path("pausing").write_text(str(os.getpid()))
@@ -32,9 +37,9 @@ def _install_fault():
         if any(weight.grad is not None for group in optimizer.param_groups for weight in group["params"]):
             maybe_strike()
 
-    def save_in_two_halves(content, path, save=torch.save):
-        save(content, path)
-        if Path(path).name == "optimizer.pt":
+    def save_in_two_halves(content, path, save=torch.save, **options):
+        save(content, path, **options)
+        if Path(str(path)).name == "optimizer.pt":
             whole = Path(path).read_bytes()
             Path(path).write_bytes(whole[: len(whole) // 2])
             maybe_strike()
