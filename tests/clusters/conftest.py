@@ -1,20 +1,10 @@
 import pytest
 
 from tests.clusters import servers
-from tests.support.launches import Launch
+from tests.support.contract import EXACT, FP32_SGD, TOY
 
-# As in test_contract.py: 12 steps of SGD in fp32, where an epoch's last batch has fewer rows than 3 workers.
-EXACT = {
-    "max_steps": 12, "save_steps": 3, "batch_size": 7, "max_train_examples": 30, "max_eval_examples": 7,
-    "dropout": 0, "learning_rate": 0.1, "head_learning_rate": 0.1,
-    "training_args": {"optim": "sgd", "bf16": False},
-}  # fmt: skip
-
-
-@pytest.fixture(autouse=True)
-def leave_no_process():
-    yield
-    Launch.kill_all()
+# A job chooses its own folder, and keeps no checkpoint once it has finished.
+FOR_A_JOB = {name: value for name, value in EXACT.items() if name != "output_dir"} | {"training_args": FP32_SGD}
 
 
 @pytest.fixture(scope="session")
@@ -24,15 +14,25 @@ def volume(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def exact(tiny_bert):
-    return EXACT | {"model": str(tiny_bert)}
+def exact(tiny):
+    """For bert_yelp."""
+    return tiny("bert_yelp").parameters | FOR_A_JOB | {"max_eval_examples": 7}
 
 
 @pytest.fixture(scope="session")
-def one_worker(exact, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("one-worker")
-    Launch("bert_yelp", exact | {"output_dir": folder}).succeed()
-    return folder
+def one_worker(exact, reference_run):
+    return reference_run("bert_yelp", exact)
+
+
+@pytest.fixture(scope="session")
+def exact_toy():
+    """For the tests that start many processes, and ask nothing of the notebook."""
+    return FOR_A_JOB
+
+
+@pytest.fixture(scope="session")
+def one_toy_worker(exact_toy, reference_run):
+    return reference_run(TOY, exact_toy)
 
 
 @pytest.fixture(scope="package")

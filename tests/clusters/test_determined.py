@@ -13,6 +13,7 @@ from referencing.jsonschema import DRAFT7
 from scripts.install_test_tools import DETERMINED, EXPERIMENT_SCHEMAS
 from scripts.notebook_checks import checks_of
 from tests.clusters.servers import schema_file
+from tests.support.contract import TOY
 from tests.support.helpers import NOTEBOOKS, ROOT, contents_of, flags, largest_gap, log_of, outputs_of, weights_of
 from tests.support.launches import Process, free_ports, wait_until
 from trainbook.cli import main
@@ -100,8 +101,8 @@ def test_the_entry_point_runs_without_a_master(exact, volume, one_worker, tmp_pa
     assert largest_gap(weights_of(results.parent), weights_of(one_worker)) == 0
 
 
-def test_a_preempted_trial_resumes_in_new_containers(exact, volume, one_worker, tmp_path, record_property):
-    experiment("bert_yelp", "--volume", f"{volume}:{volume}", *flags(exact))
+def test_a_preempted_trial_resumes_in_new_containers(exact_toy, volume, one_toy_worker, tmp_path, record_property):
+    experiment(TOY, "--volume", f"{volume}:{volume}", *flags(exact_toy))
 
     def containers(attempt, latest="", **options):
         rendezvous, *ports = map(str, free_ports(3))
@@ -133,9 +134,9 @@ def test_a_preempted_trial_resumes_in_new_containers(exact, volume, one_worker, 
     assert "Resuming from checkpoint-7" in chief.succeed().output
     other.succeed()
     final = Path("storage", reports("checkpoint")[-1]["name"])
-    record_property("largest_gap", gap := largest_gap(weights_of(final), weights_of(one_worker)))
+    record_property("largest_gap", gap := largest_gap(weights_of(final), weights_of(one_toy_worker)))
     assert gap < 1e-5
-    expected = log_of(one_worker)
+    expected = log_of(one_toy_worker)
     assert [line["step"] for line in reports("training")] == list(range(1, 13))
     assert [line["metrics"]["loss"] for line in reports("training")] == pytest.approx(
         [line["loss"] for line in expected], rel=1e-4

@@ -11,6 +11,7 @@ import pytest
 
 from tests.clusters import servers
 from tests.clusters.controller import Controller
+from tests.support.contract import TOY
 from tests.support.helpers import contents_of, flags, largest_gap, log_of, results_of, weights_of, write_notebook
 from tests.support.launches import Launch, wait_until
 from trainbook.cli import main
@@ -88,9 +89,9 @@ def test_a_train_job_on_three_nodes_matches_one_worker_and_publishes(
 
 
 def test_a_pytorch_job_outlasts_a_kill_of_either_node_and_an_eviction(
-    cluster, volume, exact, one_worker, record_property
+    cluster, volume, exact_toy, one_toy_worker, record_property
 ):
-    job = submit(spec("pytorchjob", "stormy", nodes=2, volume=f"claim:{volume}", parameters=exact))
+    job = submit(spec("pytorchjob", "stormy", TOY, nodes=2, volume=f"claim:{volume}", parameters=exact_toy))
     controller = Controller(cluster.get("pytorchjob", "stormy"))
     first = controller.start(0)
     controller.start(1, fault="pause:step:5:1").kill_when_paused()
@@ -111,7 +112,7 @@ def test_a_pytorch_job_outlasts_a_kill_of_either_node_and_an_eviction(
     Path("paused").unlink()
     assert "Resuming from checkpoint-9" in controller.start(0).succeed().output
     second.succeed()
-    assert_matches(job.fetch("fetched"), one_worker, 2, record_property)
+    assert_matches(job.fetch("fetched"), one_toy_worker, 2, record_property)
 
     controller.start(1).succeed()  # restarted after the end, each finishes without the other
     assert "already finished" in controller.start(0).succeed().output

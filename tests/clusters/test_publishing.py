@@ -7,6 +7,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
+from tests.support.contract import TOY
 from tests.support.helpers import contents_of, results_of
 from tests.support.launches import Launch
 from trainbook.cli import main
@@ -128,14 +129,14 @@ def test_wrong_credentials_and_a_missing_bucket_are_explained(s3, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_bad_place_stops_a_run_early_and_a_failed_upload_costs_no_training(exact):
+def test_a_bad_place_stops_a_run_early_and_a_failed_upload_costs_no_training(exact_toy):
     Path("place").write_text("a file in the way")
-    parameters = exact | {"output_dir": "run", "publish": "place/first"}
-    assert Launch("bert_yelp", parameters).wait() == 1
+    parameters = exact_toy | {"output_dir": "run", "publish": "place/first"}
+    assert Launch(TOY, parameters).wait() == 1
     assert not Path("run/log.jsonl").exists()
 
     Path("place").unlink()
-    launch = Launch("bert_yelp", parameters, fault="pause:step:2:0")
+    launch = Launch(TOY, parameters, fault="pause:step:2:0")
     launch.paused_kernel()
     Path("place/first/model").write_text("a file in the way")
     Path("paused").unlink()
