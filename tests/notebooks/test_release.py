@@ -28,22 +28,23 @@ NAMES = [
 ]  # fmt: skip
 SHORT = {"max_steps": 6, "save_steps": 2, "batch_size": 7, "max_eval_examples": 7}
 MAKE_RUNS = """
-import json, os, sys
+import gc, json, os, shutil, sys
 import trainbook
 from benchmarks.notebook_cells import run_cells
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 assert trainbook.__file__.startswith(sys.argv[1])
 for name, parameters in json.load(sys.stdin):
-    def die(optimizer, *arguments):
-        if "killed" in parameters["output_dir"] and os.path.exists(parameters["output_dir"] + "/checkpoint-4"):
-            raise ZeroDivisionError
+    folder = parameters["output_dir"]
+    killed = folder.replace("whole/", "killed/")
 
-    with register_optimizer_step_post_hook(die):
-        try:
-            run_cells(name, parameters)
-        except ZeroDivisionError:
-            pass
+    def keep_what_a_kill_would_leave(optimizer, *arguments):
+        if os.path.exists(folder + "/checkpoint-4") and not os.path.exists(killed):
+            shutil.copytree(folder, killed)
+
+    with register_optimizer_step_post_hook(keep_what_a_kill_would_leave):
+        run_cells(name, parameters)
+    gc.freeze()
 """
 
 
@@ -69,18 +70,11 @@ def made(release, parameters, tmp_path_factory, lively_bert):
     folder = tmp_path_factory.mktemp("made")
     table_of(100).to_csv(folder / "rows.csv", index=False)
     table_of(140, ["good", "so-so"])[40:].to_csv(folder / "other.csv", index=False)
-    orders = [
-        (name, parameters[name] | {"output_dir": f"{kind}/{name}"})
-        for name in NAMES
-        for kind in ("whole", "killed")
-    ]
+    orders = [(name, parameters[name] | {"output_dir": f"whole/{name}"}) for name in NAMES]
     own = SHORT | {"max_eval_examples": "all", "data": "rows.csv", "model": lively_bert}
     orders += [("bert_yelp", own | {"output_dir": "runs/own"})]
-    orders += [
-        ("bert_yelp", own | {"data": "other.csv", "model": "runs/own", "output_dir": f"{kind}/trained on"})
-        for kind in ("whole", "killed")
-    ]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(release), os.environ["PYTHONPATH"]])}
+    orders += [("bert_yelp", own | {"data": "other.csv", "model": "runs/own", "output_dir": "whole/trained on"})]
+    environment = os.environ | {"PYTHONPATH": str(release)}
     succeed(
         sys.executable,
         "-c",
@@ -120,9 +114,8 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
 @pytest.mark.parametrize("name", NAMES)
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
-    notebook = run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"}, stop_at="= train(")
-    assert notebook["run"].folder.holds_training
-    run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"})
+    run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
+    assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training(f"killed/{name}", f"whole/{name}")
 
 
