@@ -2,8 +2,12 @@ PYTHON ?= python3
 # On a machine that already has the packages, name its interpreter: make test-offline RUN=python3
 RUN ?= .venv/bin/python
 READY := $(if $(filter .venv/bin/python,$(RUN)),.venv/ready)
+# Tests side by side, on one thread each: threads that share a core would only spin. Allow 4 GB for each job.
+JOBS ?= 2
+PYTEST = OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
+CONTRACT := tests/training/test_contract.py tests/training/test_notebooks_contract.py
 
-.PHONY: run setup lab test test-all test-slow test-contract test-clusters test-integration test-offline lint notebooks site bench bench-scale check-gpu
+.PHONY: run setup lab test test-all test-tools test-slow test-contract test-clusters test-integration test-offline lint notebooks site bench bench-scale check-gpu
 
 run: $(READY)  ## fine-tune BERT on the bundled sample
 	@$(RUN) -m trainbook run bert_yelp
@@ -21,21 +25,25 @@ lab: $(READY)  ## open the notebooks in JupyterLab
 	$(RUN) -m jupyterlab
 
 test: $(READY)  ## the tests, with every notebook under nbmake
-	$(RUN) -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
-test-contract: $(READY)  ## every notebook on real workers, and through kills
-	$(RUN) -m pytest -m slow tests/training/test_contract.py
+test-contract: $(READY)  ## the engine and every notebook on real workers, and through kills
+	$(PYTEST) -m slow $(CONTRACT)
 
-test-clusters: $(READY)  ## jobs, against an API server and an S3 server
+test-tools: $(READY)  ## the servers that the cluster tests run against
 	$(RUN) -m scripts.install_test_tools
-	$(RUN) -m pytest -m slow tests/clusters
+
+test-clusters: test-tools  ## jobs, against an API server and an S3 server
+	$(PYTEST) -m slow tests/clusters
 
 test-integration: $(READY)  ## installs, large models and parameter files
-	$(RUN) -m pytest -m slow --ignore=tests/training/test_contract.py --ignore=tests/clusters
+	$(PYTEST) -m slow $(addprefix --ignore=,$(CONTRACT) tests/clusters)
 
-test-slow: test-contract test-clusters test-integration
+test-slow: test-tools
+	$(PYTEST) -m slow
 
-test-all: test test-slow
+test-all: test-tools
+	$(PYTEST)
 
 test-offline: $(READY)  ## the tests that need no network, on CUDA too where there is one
 	$(RUN) -m pytest -m "offline and not slow"
