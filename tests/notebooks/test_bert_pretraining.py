@@ -10,8 +10,8 @@ import yaml
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM, BertForPreTraining
 
-from benchmarks.notebook_cells import run_until_training
-from tests.support.helpers import ROOT, TRAINBOOK, flags, log_of, results_of, succeed
+from benchmarks.notebook_cells import run_cells, run_until_training
+from tests.support.helpers import ROOT, TRAINBOOK, log_of, results_of, succeed
 from trainbook.errors import TrainbookError
 from trainbook.pretraining import score_model
 from trainbook.readers.python_docs import python_docs
@@ -200,7 +200,7 @@ def test_the_model_loads_without_trainbook_continues_and_fine_tunes():
     Path("corpus.txt").write_text("\n\n".join(f"{text}\nA avó viu o avô e um avo." for text in python_docs()))
     short = {"max_steps": 4, "batch_size": 4, "max_eval_examples": 8}
     parameters = SMALL | short | {"data": "corpus.txt", "output_dir": "run"}
-    succeed(*TRAINBOOK, "run", "bert_pretraining", *flags(parameters))
+    run_cells("bert_pretraining", parameters)
     _, report = AutoModelForMaskedLM.from_pretrained("run/model", output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]
     tokenizer = AutoTokenizer.from_pretrained("run/model")
@@ -210,7 +210,7 @@ def test_the_model_loads_without_trainbook_continues_and_fine_tunes():
     loss = onward["validate"](onward["build_model"]())["mlm_loss"]
     assert loss == pytest.approx(results_of("run")["metrics"]["mlm_loss"], abs=1e-5)
     run_folder.release()
-    succeed(*TRAINBOOK, "run", "bert_yelp", *flags(short | {"model": "run/model", "output_dir": "tuned"}))
+    run_cells("bert_yelp", short | {"model": "run/model", "output_dir": "tuned"})
     assert json.loads(Path("tuned/model/config.json").read_text())["hidden_size"] == 32
 
 

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import math
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +12,8 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from benchmarks.notebook_cells import run_cells
 from tests.squad.test_squad_reader import flat_rows, write_lines
-from tests.support.helpers import largest_gap, results_of, succeed
+from tests.support.forks import without_trainbook
+from tests.support.helpers import largest_gap, results_of
 from trainbook.errors import TrainbookError
 from trainbook.squad import squad_scores
 from trainbook.storage import run_folder
@@ -21,7 +21,6 @@ from trainbook.storage import run_folder
 NAME = "bert_squad"
 WITHOUT_TRAINBOOK = """
 import json, runpy, sys
-sys.modules["trainbook"] = None
 ask = runpy.run_path("run/model/answering.py")["Answerer"]("run/model")
 print(json.dumps([ask(*pair) for pair in json.load(sys.stdin)]))
 """
@@ -164,9 +163,7 @@ def test_own_questions_give_a_model_that_answers_alike_without_trainbook(tiny_be
     config = AutoModelForQuestionAnswering.from_pretrained("run/model").config
     assert config.abstain_threshold == results["abstain_threshold"]
     pairs = [(row["question"], row["context"]) for row in rows[100:]]
-    *replies, blank = json.loads(
-        succeed(sys.executable, "-c", WITHOUT_TRAINBOOK, input=json.dumps([*pairs, ("yes?", " ")])).stdout
-    )
+    *replies, blank = json.loads(without_trainbook(WITHOUT_TRAINBOOK, [*pairs, ("yes?", " ")]))
     assert [reply["answer"] for reply in replies] == list(predictions.values())
     assert [reply["doubt"] for reply in replies] == pytest.approx(notebook["test"]["doubt"].tolist(), abs=1e-3)
     assert blank["answer"] == ""

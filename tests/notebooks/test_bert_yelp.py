@@ -1,3 +1,4 @@
+import io
 import json
 import math
 import sys
@@ -9,15 +10,16 @@ import pytest
 import torch
 
 from benchmarks.notebook_cells import run_cells, run_until_training
+from tests.support.forks import without_trainbook
 from tests.support.helpers import TRAINBOOK, call, contents_of, flags, log_of, outputs_of, results_of, succeed
+from trainbook.cli import main
 from trainbook.launchers import gallery
 
 pytestmark = pytest.mark.offline
 NOTEBOOK = gallery.find("bert_yelp")
 TEAMS = {"billing $": "price", "café <b>": "coffee", "repairs": "car"}
 WITHOUT_TRAINBOOK = """
-import json, sys
-sys.modules["trainbook"] = None
+import json
 from transformers import pipeline
 texts = [row["text"] for row in json.load(open("run/predictions.json"))["test"]]
 print(json.dumps(pipeline("text-classification", "run/model", device="cpu")(texts, truncation=True)))
@@ -56,7 +58,7 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
     assert f"Score:  accuracy {results['metrics']['accuracy']:.3f}" in done.stdout
 
     ours = json.loads(Path("run/predictions.json").read_text())["test"]
-    theirs = json.loads(succeed(sys.executable, "-c", WITHOUT_TRAINBOOK).stdout)
+    theirs = json.loads(without_trainbook(WITHOUT_TRAINBOOK))
     assert max(len(row["text"].split()) for row in ours) > 512
     assert [row["label"] for row in theirs] == [row["predicted"] for row in ours]
     assert [row["score"] for row in theirs] == pytest.approx([row["confidence"] for row in ours], abs=1e-4)
@@ -73,17 +75,16 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
     Path("tickets.csv").unlink()
     pd.DataFrame(ours)[["text"]].to_csv("inbox.csv", index=False)
     before = contents_of("run")
-    succeed(*TRAINBOOK, "run", "bert_yelp", *flags({"output_dir": "run", "predict": "inbox.csv"}))
+    assert main(["run", "bert_yelp", *flags({"output_dir": "run", "predict": "inbox.csv"})]) == 0
     assert pd.read_csv("run/predictions.csv")["label"].tolist() == [row["predicted"] for row in ours]
     assert before.items() <= contents_of("run").items()
 
 
-def test_another_encoder_learns_on_the_padded_path_under_plain_papermill(tickets, tiny_encoder):
+def test_another_encoder_learns_on_the_padded_path(tickets, tiny_encoder):
     parameters = tickets | {"model": tiny_encoder("electra"), "training_args": {"weight_decay": 0}}
-    done = succeed(sys.executable, "-m", "papermill", NOTEBOOK, "out.ipynb", *flags(parameters))
-    assert "electra takes the length-grouped padded path" in done.stdout
+    run_cells("bert_yelp", parameters, output=(printed := io.StringIO()))
+    assert "electra takes the length-grouped padded path" in printed.getvalue()
     assert results_of("run")["metrics"]["accuracy"] >= 0.9
-    assert not [output for output in outputs_of("out.ipynb") if output.get("name") == "stderr"]
 
 
 @pytest.mark.slow
@@ -92,16 +93,6 @@ def test_plain_papermill_cannot_slip_an_unknown_parameter_past():
     assert done.returncode != 0
     assert "Unknown parameter 'epoch'. Did you mean 'epochs'?" in done.stderr
     assert not Path("runs").exists()
-
-
-@pytest.mark.slow
-def test_the_twin_runs_as_a_script(tiny_bert):
-    source = NOTEBOOK.with_suffix(".py").read_text().replace("\nmodel = None", f"\nmodel = {str(tiny_bert)!r}")
-    Path("twin.py").write_text(source)
-    done = succeed(sys.executable, "twin.py")
-    (folder,) = Path("runs").iterdir()
-    assert results_of(folder)["settings"]["model"] == str(tiny_bert)
-    assert "majority class" in done.stdout
 
 
 def test_training_keeps_both_ends_of_a_long_text(tiny_bert):

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +7,14 @@ import torch
 from PIL import Image
 
 from benchmarks.notebook_cells import run_cells, run_until_training
-from tests.support.helpers import log_of, results_of, succeed
+from tests.support.forks import without_trainbook
+from tests.support.helpers import log_of, results_of
 from trainbook.errors import TrainbookError
 
 pytestmark = pytest.mark.offline
 NAME = "cnn_fashion_mnist"
 WITHOUT_TRAINBOOK = """
-import json, runpy, sys
-sys.modules["trainbook"] = None
+import json, runpy
 from PIL import Image
 from safetensors.torch import load_file
 network = runpy.run_path("run/model/model.py")["Network"](**json.load(open("run/model/config.json"))["arguments"])
@@ -32,7 +31,7 @@ def test_own_images_give_a_network_that_runs_alike_without_trainbook(few_picture
     rates = [line["learning_rate"] / results["settings"]["learning_rate"] for line in log_of("run")]
     assert [rates[step] for step in (0, 3, 6, 18, 29)] == pytest.approx([0.04, 0.52, 1, 0.5, 1 / 24])
     expected = json.loads(Path("run/predictions.json").read_text())["test"]
-    reloaded = json.loads(succeed(sys.executable, "-c", WITHOUT_TRAINBOOK).stdout)
+    reloaded = json.loads(without_trainbook(WITHOUT_TRAINBOOK))
     assert [next(iter(each.items())) for each in reloaded] == [
         (row["predicted"], pytest.approx(row["confidence"], abs=1e-3)) for row in expected
     ]

@@ -1,5 +1,5 @@
+import io
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageClassification
 
 from benchmarks.notebook_cells import run_cells, run_until_training
-from tests.support.helpers import TRAINBOOK, call, flags, largest_gap, results_of, succeed, weights_of
+from tests.support.forks import without_trainbook
+from tests.support.helpers import largest_gap, results_of, weights_of
 from tests.support.pictures import picture, write_classes
 from trainbook.errors import TrainbookError
 from trainbook.images import Preprocessing
@@ -20,8 +21,7 @@ from trainbook.pretrained import load_image_processor
 NAME = "fine_tune_photos"
 CLASSES = ["café $", "green <b>", "sky blue"]
 WITHOUT_TRAINBOOK = """
-import json, sys
-sys.modules["trainbook"] = None
+import json
 from transformers import pipeline
 paths = [row["image"] for row in json.load(open("run/predictions.json"))["test"]]
 print(json.dumps(pipeline("image-classification", "run/model", device="cpu")(paths, top_k=1)))
@@ -38,26 +38,25 @@ def test_own_photos_give_a_model_that_the_plain_pipeline_runs_alike(tiny_dino):
         write_classes(f"photos/{split}", CLASSES, each, seed)
     Path("photos/train/sky blue/03.png").rename("photos/train/café $/stray.png")
     Path("photos/train/sky blue/broken.jpg").write_text("not a photo")
-    done = succeed(*TRAINBOOK, "run", NAME, *flags({"data": "photos", "model": tiny_dino, "output_dir": "run"}))
-    assert "photos/train/sky blue/broken.jpg: it is not JPEG" in done.stdout
+    run_cells(NAME, {"data": "photos", "model": tiny_dino, "output_dir": "run"}, output=(printed := io.StringIO()))
+    assert "photos/train/sky blue/broken.jpg: it is not JPEG" in printed.getvalue()
     results = results_of("run")
     assert (results["steps"], results["metrics"]["accuracy"], results["data"]["rows"]["skipped"]) == (30, 1, 1)
     assert list(results["skipped_images"]) == ["photos/train/sky blue/broken.jpg"]
     (suspect,) = predictions()["likely_mislabelled"]
     assert (suspect["image"], suspect["predicted"]) == ("photos/train/café $/stray.png", "sky blue")
-    assert json.loads(succeed(sys.executable, "-c", WITHOUT_TRAINBOOK).stdout) == [
+    assert json.loads(without_trainbook(WITHOUT_TRAINBOOK)) == [
         [{"label": row["label"], "score": pytest.approx(row["confidence"], abs=1e-3)}]
         for row in predictions()["test"]
     ]
 
 
 @pytest.mark.offline
-def test_too_many_unreadable_photos_stop_the_command_with_their_paths(tiny_dino):
+def test_too_many_unreadable_photos_stop_the_notebook_with_their_paths(tiny_dino):
     write_classes("photos", CLASSES, 3)
     Path("photos/sky blue/IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
-    done = call(*TRAINBOOK, "run", NAME, *flags({"data": "photos", "model": tiny_dino, "output_dir": "run"}))
-    assert done.returncode == 1
-    assert "1 of the 10 images" in done.stderr and "photos/sky blue/IMG_1.HEIC" in done.stderr
+    with pytest.raises(TrainbookError, match=r"(?s)1 of the 10 images.*photos/sky blue/IMG_1\.HEIC"):
+        run_cells(NAME, {"data": "photos", "model": tiny_dino, "output_dir": "run"})
 
 
 @pytest.mark.offline

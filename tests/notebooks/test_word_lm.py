@@ -2,8 +2,6 @@
 
 import math
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from benchmarks.notebook_cells import run_cells, run_until_training
+from tests.support.forks import without_trainbook
 from tests.support.helpers import ROOT, TRAINBOOK, flags, largest_gap, log_of, results_of, succeed
 from trainbook.errors import TrainbookError
 from trainbook.training import train
@@ -165,5 +164,4 @@ def test_the_parameter_files_run_and_the_readmes_code_loads_the_model(file, kind
 
     readme = (ROOT / "language-modeling" / "README.md").read_text()
     (code,) = [block for block in re.findall("```python\n(.*?)```", readme, re.DOTALL) if "LanguageModel" in block]
-    Path("load.py").write_text(f"import sys\nsys.modules['trainbook'] = None\n{code}")
-    assert len(succeed(sys.executable, "load.py").stdout.split()) == 5
+    assert len(without_trainbook(code).split()) == 5

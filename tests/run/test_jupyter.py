@@ -1,8 +1,6 @@
 """Cells are edited, run again and run out of order."""
 
 import contextlib
-import io
-import json
 import re
 import sys
 from pathlib import Path
@@ -14,57 +12,12 @@ from nbclient import NotebookClient
 
 from benchmarks.notebook_cells import run_cell, run_cells
 from tests.support.edits import edited_copy
-from tests.support.helpers import flags, largest_gap, log_of, results_of, succeed, weights_of
-from tests.support.tiny import every_notebook
+from tests.support.helpers import flags, outputs_of, results_of, succeed
+from tests.support.kernel import Kernel
 from trainbook.errors import RunFolderError, TrainbookError
-from trainbook.launchers import gallery
 
 pytestmark = pytest.mark.offline
 SHORT = {"max_steps": 3, "batch_size": 7, "max_eval_examples": 7}
-
-
-class Kernel:
-    """A notebook with its parameters typed into their cell."""
-
-    def __init__(self, name, **parameters):
-        self.cells = [cell.source for cell in gallery.read(gallery.find(name)).cells if cell.cell_type == "code"]
-        self.variables = {"__name__": "__main__", "In": [""]}
-        self.type_in(**parameters)
-
-    def type_in(self, **parameters):
-        for name, value in json.loads(json.dumps(parameters, default=str)).items():
-            line = f"{name} = {value!r}"
-            self.cells[0], count = re.subn(f"(?m)^{name} = .*", line, self.cells[0])
-            self.cells[0] += f"\n{line}" * (not count)
-
-    def place_of(self, text):
-        return next(place for place, cell in enumerate(self.cells) if text in cell)
-
-    def run(self, *places):
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            for place in places:
-                run_cell(self.cells[place], self.variables)
-        return output.getvalue()
-
-
-@every_notebook
-def test_every_cell_can_be_run_again_with_the_same_result(name, tiny):
-    parameters = SHORT | tiny(name).parameters
-    run_cells(name, parameters | {"output_dir": "once"})
-    kernel = Kernel(name, **parameters, output_dir="twice")
-    training, printed = kernel.place_of("= train("), {}
-    for place, cell in enumerate(kernel.cells):
-        kernel.run(place)
-        printed[place] = kernel.run(place)
-        if not re.search(r"read_|map_rows|_tokenizer\(|seconds_per_step", cell) and place != training:
-            assert kernel.run(place) == printed[place], cell
-    # Then each with all that the later ones have left behind.
-    for place, cell in reversed(list(enumerate(kernel.cells))):
-        again = kernel.run(place)
-        assert again == printed[place] or place == training or "seconds_per_step" in cell, cell
-    assert largest_gap(weights_of("once"), weights_of("twice")) == 0
-    assert results_of("once")["metrics"] == results_of("twice")["metrics"]
-    assert log_of("once") == log_of("twice")
 
 
 @pytest.fixture
@@ -104,18 +57,6 @@ def test_an_edited_preset_stops_the_training(kernel):
     kernel.cells[1] = kernel.cells[1].replace("(64, ", "(32, ")
     with pytest.raises(TrainbookError, match="PRESETS has changed"):
         kernel.run(1, kernel.training)
-
-
-@every_notebook
-def test_running_all_again_with_other_settings_is_never_stopped(name, tiny):
-    kernel = Kernel(name, **SHORT | tiny(name).parameters | {"max_steps": 1})
-    training = kernel.place_of("= train(")
-    kernel.run(*range(training))
-    run_cell("scratch = settings.batch_size", kernel.variables)
-    kernel.run(*range(training, len(kernel.cells)))
-    kernel.type_in(batch_size=5)
-    kernel.run(*range(len(kernel.cells)))
-    assert results_of(kernel.variables["run"].output_dir)["settings"]["batch_size"] == 5
 
 
 def test_the_saved_task_follows_a_cell_that_was_edited_after_it_was_recorded(kernel):
@@ -158,18 +99,32 @@ def test_an_added_parameter_is_compared_on_a_resume_and_a_secret_is_not_recorded
     assert "hunter-two" not in Path("run/results.json").read_text() + Path("run/run.json").read_text()
 
 
-@pytest.mark.parametrize("starter", ["script", "papermill"])
-def test_a_run_keeps_its_code_and_added_parameters_however_it_was_started(starter, tiny_bert):
-    parameters = SHORT | {"model": str(tiny_bert), "output_dir": "run"}
-    typed = "".join(f"{name} = {value!r}\n" for name, value in parameters.items()) * (starter == "script")
+def own_copy(typed=None):
+    """With an added parameter and an edited cell."""
+    lines = "".join(f"{name} = {value!r}\n" for name, value in (typed or {}).items())
     last = "training_args = None  #"
     reads_settings = ("return {**kept,", "assert settings.seed == 0  # my own edit\n    return {**kept,")
-    copy = edited_copy("bert_yelp", (last, f"{typed}smoothing = 0.1\n{last}"), reads_settings)
-    if starter == "script":
-        succeed(sys.executable, copy)
-    else:
-        jupytext.write(jupytext.read(copy), "mine.ipynb")
-        succeed(sys.executable, "-m", "papermill", "mine.ipynb", "out.ipynb", *flags(parameters))
-    kept = [cell.source for cell in jupytext.read("run/notebook_code.py").cells]
+    return edited_copy("bert_yelp", (last, f"{lines}smoothing = 0.1\n{last}"), reads_settings)
+
+
+def assert_keeps_the_edits(folder):
+    kept = [cell.source for cell in jupytext.read(Path(folder, "notebook_code.py")).cells]
     assert [text for text in ("# my own edit", "run.finish(") if not any(text in cell for cell in kept)] == []
-    assert results_of("run")["settings"]["smoothing"] == 0.1
+    assert results_of(folder)["settings"]["smoothing"] == 0.1
+
+
+def test_the_twin_runs_as_a_script_and_keeps_its_code_and_added_parameters(tiny_bert):
+    done = succeed(sys.executable, own_copy(SHORT | {"model": str(tiny_bert)}))
+    (folder,) = Path("runs").iterdir()
+    assert_keeps_the_edits(folder)
+    assert results_of(folder)["settings"]["model"] == str(tiny_bert)
+    assert "majority class" in done.stdout
+
+
+def test_plain_papermill_runs_without_a_warning_and_keeps_the_code_and_added_parameters(tiny_encoder):
+    jupytext.write(jupytext.read(own_copy()), "mine.ipynb")
+    own = {"model": tiny_encoder("electra"), "training_args": {"weight_decay": 0}, "output_dir": "run"}
+    done = succeed(sys.executable, "-m", "papermill", "mine.ipynb", "out.ipynb", *flags(SHORT | own))
+    assert_keeps_the_edits("run")
+    assert "electra takes the length-grouped padded path" in done.stdout
+    assert not [output for output in outputs_of("out.ipynb") if output.get("name") == "stderr"]

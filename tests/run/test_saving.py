@@ -12,8 +12,8 @@ from transformers import AutoModelForSequenceClassification, pipeline
 
 from benchmarks.notebook_cells import run_cells
 from tests.support.edits import BEFORE_BUILD, BUILD, edited_copy, evaluation_of, predictions_of, scored_rows
+from tests.support.forks import run_forked
 from tests.support.helpers import results_of, succeed
-from tests.support.launches import Launch
 from tests.support.toy_task import ToyTask
 from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.pretrained import load_config, load_model
@@ -123,7 +123,7 @@ def test_an_edited_model_gives_its_reported_answers_when_reloaded(edit, lively_b
 @pytest.mark.slow
 def test_a_module_that_leaves_its_encoders_pooler_unused_trains_on_two_workers(lively_bert):
     copy = edited_copy("bert_yelp", *EDITS["module around a packed encoder"])
-    Launch(copy, short(lively_bert), workers=2).succeed()
+    run_forked(copy, short(lively_bert), workers=2)
     assert results_of("run")["workers"] == 2
 
 

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import multiprocessing.forkserver
 import os
+import pkgutil
 import runpy
 import signal
 import socket
@@ -47,11 +48,14 @@ def _enter(function, arguments, environment, log):
         store = (log.parent / "store").as_uri()
         torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=count)
         torch.set_num_threads(1)
-    function(*arguments)
+    pkgutil.resolve_name(function)(*arguments)
 
 
 def in_forks(function, *arguments, workers=1, exit_code=0, **variables):
-    """Call `function` on each worker, and return what the first printed. One must end in `exit_code`."""
+    """Call `function`, given as `module:name`, on each worker. Returns what the first one printed.
+
+    All must succeed, or else one must end in `exit_code`.
+    """
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         processes = []
         for rank in range(workers):
@@ -86,7 +90,7 @@ def run_forked(notebook, parameters, workers=1, killed_at=None, float64=False):
     """The notebook's cells on each worker, without a launcher or kernels. faults.py explains `killed_at`."""
     preludes = ["double_precision.py"] * float64 + ["faults.py"] * bool(killed_at)
     ending = {"exit_code": -signal.SIGKILL, "FAULT": f"kill:{killed_at}"} if killed_at else {}
-    return in_forks(_run_notebook, str(notebook), parameters, preludes, workers=workers, **ending)
+    return in_forks(f"{__name__}:_run_notebook", str(notebook), parameters, preludes, workers=workers, **ending)
 
 
 def _run_without_trainbook(code, given):
@@ -96,4 +100,4 @@ def _run_without_trainbook(code, given):
 
 def without_trainbook(code, given=None):
     """What `code` prints where trainbook cannot be imported. It can read `given`, as JSON, from its input."""
-    return in_forks(_run_without_trainbook, code, json.dumps(given))
+    return in_forks(f"{__name__}:_run_without_trainbook", code, json.dumps(given))

@@ -1,6 +1,5 @@
 """What each worker does in test_workers.py. It saves what it saw, under its rank."""
 
-import sys
 from pathlib import Path
 
 import torch
@@ -26,5 +25,5 @@ def work(model, output_dir):
     return {"weights": weights, "logits": logits, "prepared": workers.once_per_machine(prepare)}
 
 
-if __name__ == "__main__":
-    torch.save(work(sys.argv[1], "shared"), f"seen-by-{workers.rank()}.pt")
+def work_together(model):
+    torch.save(work(model, "shared"), f"seen-by-{workers.rank()}.pt")

@@ -1,25 +1,19 @@
 """What the notebooks cannot show: every worker's own view, and rows with unequal numbers of targets."""
 
-import os
-import socket
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.support.helpers import ROOT, largest_gap, succeed
+from tests.support.forks import in_forks
+from tests.support.helpers import largest_gap
 from tests.support.toy_worker import work
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
 
 
 def test_each_of_three_workers_ends_with_the_weights_and_predictions_of_one(tiny_bert):
-    torchrun = [sys.executable, "-m", "trainbook.launchers.loopback"]
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    environment |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": "0"}
-    succeed(*torchrun, "--nproc-per-node=3", "-m", "tests.support.toy_worker", tiny_bert, env=environment)
+    in_forks("tests.support.toy_worker:work_together", str(tiny_bert), workers=3)
     assert [path.name for path in Path().glob("prepared-by-*")] == ["prepared-by-0"]
 
     alone = work(str(tiny_bert), "alone")
