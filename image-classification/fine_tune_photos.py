@@ -49,7 +49,7 @@ output_dir = None  # None is a new folder under runs/; an unfinished run's folde
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the photos and their augmentation
-flip = True  # whether a mirrored photo keeps its class; not so for writing, or for left and right
+flip = None  # whether a mirrored photo keeps its class; not so for writing, or for left and right
 trained_share = None  # the share of the weights to fine-tune, counted back from the last layer
 batch_size = None  # photos per step, over all the workers together
 learning_rate = None  # the peak of the schedule
@@ -71,6 +71,7 @@ PRESETS = {
     #                 sample           laptop  full
     "data":          ("sample:leaves", BEANS,  BEANS),
     "model":         (DINO,            DINO,   "facebook/dinov2-base"),
+    "flip":          (True,            True,   True),
     "trained_share": (0.25,            0.5,    1.0),
     "batch_size":    (12,              16,     32),
     "learning_rate": (5e-6,            1e-5,   5e-6),
@@ -127,8 +128,7 @@ from trainbook.training import train
 # parameter, so that a slip fails now and not an hour in.
 
 # %%
-allowed = {"trained_share": between(0, 1)}
-run = Run.from_notebook("fine_tune_photos", globals(), PRESETS, allowed)
+run = Run.from_notebook("fine_tune_photos", globals(), PRESETS, allowed={"trained_share": between(0, 1)})
 settings = run.settings
 if settings.predict:
     find_images(settings.predict)  # a wrong path fails now, and not after the training

@@ -55,7 +55,7 @@ save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_length = None  # tokens in a window, with the question
 stride = None  # tokens of the passage that a window shares with the next
-max_answer_length = 30  # tokens in the longest answer that the model may give
+max_answer_length = None  # tokens in the longest answer that the model may give
 max_train_examples = None  # a seeded subset of this many questions, or all
 max_eval_examples = None  # the same, for validation and for test
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
@@ -76,6 +76,7 @@ PRESETS = {
     "max_eval_examples":  ("all",              2000,   "all"),
     "max_length":         (128,                384,    512),
     "stride":             (32,                 128,    128),
+    "max_answer_length":  (30,                 30,     30),
     "batch_size":         (8,                  16,     48),
     "epochs":             (1,                  "auto", 3),
     "learning_rate":      (5e-5,               5e-5,   3e-5),
@@ -131,8 +132,7 @@ from trainbook.training import train
 # parameter, so that a slip fails now and not an hour in.
 
 # %%
-allowed = {"stride": at_least(0), "max_answer_length": at_least(1)}
-run = Run.from_notebook("bert_squad", globals(), PRESETS, allowed)
+run = Run.from_notebook("bert_squad", globals(), PRESETS, allowed={"stride": at_least(0)})
 settings = run.settings
 tokenizer, config = load_tokenizer(settings.model), load_config(settings.model, settings.dropout, num_labels=2)
 sizes = window_sizes(settings, tokenizer)

@@ -59,8 +59,8 @@ max_steps = None  # replaces epochs; 0 scores the model without training it
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_length = None  # tokens kept of a text in training
-keep_ending = True  # a longer text keeps its opening and its ending; False keeps its opening alone
-class_weights = False  # True gives each class an equal say in the loss, however rare
+keep_ending = None  # True keeps a longer text's opening and its ending; False keeps its opening alone
+class_weights = None  # True gives each class an equal say in the loss, however rare
 max_train_examples = None  # a seeded subset of this size, or all
 max_eval_examples = None  # the same, for validation and for test
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
@@ -80,6 +80,8 @@ PRESETS = {
     "max_train_examples": ("all",            4000,       "all"),
     "max_eval_examples":  ("all",            1000,       "all"),
     "max_length":         (64,               192,        512),
+    "keep_ending":        (True,             True,       True),
+    "class_weights":      (False,            False,      False),
     "batch_size":         (16,               16,         32),
     "epochs":             (3,                "auto",     3),
     "learning_rate":      (3e-4,             1e-4,       2e-5),
@@ -122,8 +124,8 @@ from trainbook.training import train
 
 # %% [markdown]
 # Starting a run fills in the preset and opens the folder that the results will go to. It also checks every
-# parameter, so that a slip fails now and not an hour in. A parameter takes its type from its presets, or else
-# from its value in the first cell, and `allowed` narrows that.
+# parameter, so that a slip fails now and not an hour in. A parameter takes its type from its presets, and
+# `allowed` narrows that.
 
 # %%
 run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed={"max_length": at_least(4)})

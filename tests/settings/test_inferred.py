@@ -9,6 +9,8 @@ import pytest
 
 from benchmarks.notebook_cells import run_cells
 from tests.settings.test_settings import PRESETS as COMMON_PRESETS
+from tests.support.kernel import Kernel
+from tests.support.tiny import every_notebook
 from trainbook.errors import TrainbookError
 from trainbook.run import Run
 from trainbook.settings import at_least, between
@@ -36,6 +38,9 @@ shift = 2
 prompt = "Once"
 limit = "all"
 anything = None
+mode = "off"
+drop_column = True
+score_column = None
 text_column = None
 hub_token = "hunter-two"
 """
@@ -64,6 +69,11 @@ def settings_of(cell=CELL, **given):
         ("is_cased", "false", False),
         ("is_cased", None, True),
         ("shift", -2, -2),
+        ("shift", 0.01, 0.01),
+        ("limit", "none", "none"),
+        ("mode", None, "off"),
+        ("drop_column", None, True),
+        ("score_column", 2, "2"),
         ("prompt", 1984, "1984"),
         ("limit", 100, 100),
         ("anything", True, True),
@@ -97,10 +107,31 @@ def test_a_bad_value_is_refused_by_name(name, given, expected):
 
 
 def test_a_slip_typed_into_the_cell_does_not_become_the_type():
-    assert settings_of(CELL.replace("is_cased = True", "is_cased = 'false'")).is_cased is False
     for old, new in [("layers = None", "layers = 'two'"), ("share = 0.5", "share = 'half'")]:
         with pytest.raises(TrainbookError, match="cannot be"):
             settings_of(CELL.replace(old, new))
+
+
+def test_no_parameter_of_the_gallery_is_lost_when_its_cell_is_split_merged_or_hidden(tiny_bert):
+    kernel = Kernel("bert_yelp", model=tiny_bert, label_column="topic", keep_ending=False, output_dir="run")
+    kernel.run(*range(kernel.place_of("Run.from_notebook(") + 1))
+    variables, lines = kernel.variables, kernel.cells[0].splitlines(keepends=True)
+    split = [["".join(lines[:cut]), "".join(lines[cut:])] for cut in range(1, len(lines), 4)]
+    for cells in [*split, [kernel.cells[0] + "\nrun = Run.from_notebook()"], ["%run mine.ipynb"]]:
+        run = Run.from_notebook("bert_yelp", variables | {"In": ["", *cells]}, variables["PRESETS"])
+        assert dict(run.settings) == dict(variables["settings"])
+
+
+@every_notebook
+def test_a_word_typed_over_a_gallerys_switch_or_number_is_refused(name, tiny):
+    kernel = Kernel(name, **tiny(name).parameters)
+    start = kernel.place_of("Run.from_notebook(")
+    kernel.run(*range(start + 1))
+    for parameter, value in kernel.variables["settings"]:
+        if isinstance(value, int | float):
+            slipped = Kernel(name, **tiny(name).parameters | {parameter: "Flase"})
+            with pytest.raises(TrainbookError, match=f"{parameter} cannot be 'Flase'"):
+                slipped.run(*range(start + 1))
 
 
 def test_a_secret_or_an_object_stays_out_of_the_settings():

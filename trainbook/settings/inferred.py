@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, create_model
+from pydantic import Field, create_model
 
 from trainbook.errors import unknown_name
 from trainbook.settings.common import FromText, RowLimit, Settings
@@ -17,13 +17,21 @@ from trainbook.storage.credentials import names_a_secret
 _USUAL: dict[str, tuple[Any, Any]] = {
     "data_config": (str | None, None),
     "text_column": (str | list[str] | None, None),
+    "label_column": (str | None, None),
     "predict": (str | None, None),
     "max_train_examples": (RowLimit, "all"),
     "max_unreadable_share": (Annotated[float, Field(ge=0, le=1)], 0.05),
     "extra_metrics": (Annotated[list[str] | dict[str, Any], FromText], []),
 }
+_TYPE_LIKE: dict[type, Any] = {
+    bool: bool,
+    int: int | float,
+    float: float,
+    list: Annotated[list, FromText],
+    tuple: Annotated[list, FromText],
+    dict: Annotated[dict, FromText],
+}
 _WORDS_FOR_A_NUMBER = {"all", "auto"}
-_WORDS_FOR_A_SWITCH = {"true", "false", "yes", "no", "on", "off"}
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,13 @@ def settings_class(
 ) -> type[Settings]:
     """`base`, with a field for each parameter and preset row that it lacks."""
     defaults = find_parameters(executed_cells(variables), known={*base.model_fields, *presets})
-    declared = defaults | dict(presets)
-    usual = {name: (str | None, None) for name in declared if name.endswith("_column")} | _USUAL
-    typed = {*base.model_fields, *presets, *usual}
-    names = [name for name in declared if name in typed or _can_be_a_setting(name, variables.get(name))]
+    written = dict(variables) | defaults
+    columns = [name for name in written if name.endswith("_column") and isinstance(written[name], str | None)]
+    usual = dict.fromkeys(columns, (str | None, None)) | _USUAL
+    # These are found by their names, so that none is lost when the parameters cell is split, merged or hidden.
+    typed = [name for name in (*usual, *allowed) if name in variables and not callable(variables[name])]
+    added = [name for name in defaults if _can_be_a_setting(name, variables.get(name))]
+    names = list(dict.fromkeys([*presets, *typed, *added]))
     if unknown := [name for name in allowed if name not in names]:
         raise unknown_name("parameter", unknown[0], names)
 
@@ -76,7 +87,7 @@ def _can_be_a_setting(name: str, value: Any) -> bool:
     """Settings are saved with the run, as JSON. Any other parameter stays a plain variable."""
     try:
         json.dumps(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return False
     return not (name.startswith("_") or name.isupper() or hasattr(Settings, name) or names_a_secret(name))
 
@@ -88,28 +99,24 @@ def _field(default: Any, preset_row: Sequence[Any], allowed: Allowed | None) -> 
         kind = _number_type(from_presets, allowed)
     elif allowed is not None:
         kind = allowed if isinstance(allowed, type) else Literal[*allowed]
-    elif from_presets:
-        kind = _type_of(from_presets, keep_sign=True)
     else:
-        kind = Any if default is None else _type_of([default], keep_sign=False)
+        kind = _type_of_row(from_presets) if from_presets else _type_of_value(default)
     return (kind | None if default is None and kind is not Any else kind), default
 
 
-def _type_of(examples: Sequence[Any], keep_sign: bool) -> Any:
-    kinds = {type(example) for example in examples}
-    words = {str(example).lower() for example in examples}
-    if words <= _WORDS_FOR_A_SWITCH:
-        return bool
-    if words <= _WORDS_FOR_A_NUMBER:
-        return PositiveInt | PositiveFloat | Literal[*sorted(words)]
-    if kinds == {str}:
-        return str
-    if kinds <= {int, float, str}:
-        is_positive = all(example > 0 for example in examples if not isinstance(example, str))
-        return _number_type(examples, None, is_positive and keep_sign)
-    if kinds <= {list, tuple}:
-        return Annotated[list[Any], FromText]
-    return Annotated[dict[Any, Any], FromText] if kinds == {dict} else Any
+def _type_of_row(row: Sequence[Any]) -> Any:
+    numbers = [each for each in row if type(each) in (int, float)]
+    if numbers and all(type(each) in (int, float, str) for each in row):
+        return _number_type(row, None, is_positive=min(numbers) > 0)
+    kinds = [_type_of_value(each) for each in row]
+    return kinds[0] if all(kind == kinds[0] for kind in kinds) else Any
+
+
+def _type_of_value(value: Any) -> Any:
+    """One value says less than a row does: a 0 may stand for a rate, and "all" for a number or another word."""
+    if isinstance(value, str):
+        return int | float | str if value in _WORDS_FOR_A_NUMBER else str
+    return _TYPE_LIKE.get(type(value), Any)
 
 
 def _number_type(examples: Sequence[Any], bounds: Bounds | None, is_positive: bool = False) -> Any:
