@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
-from datasets.fingerprint import Hasher
 from filelock import FileLock
 
 from trainbook import workers
 from trainbook.batches import Batch
 from trainbook.progress import Progress
+from trainbook.storage.code_version import version_of_code
 from trainbook.storage.full_disk import writing
 
 _BATCH_ROWS = 256
@@ -32,7 +32,7 @@ def map_rows(
         progress.update(indices[-1] + 1)
         return result
 
-    key = Hasher.hash([rows._fingerprint, function, arguments])  # of `watched`, the bar's clock would count
+    key = version_of_code(rows._fingerprint, function, arguments)  # of `watched`, the bar's clock would count
     with writing("the cache of prepared rows, which HF_DATASETS_CACHE can move"), _one_at_a_time(rows, key):
         return rows.map(
             watched,

@@ -67,3 +67,17 @@ def test_rows_to_predict_need_only_the_inputs_and_a_blank_one_keeps_its_place(
         name, fields(), ["length"], lambda rows: [[len(row["note"])] for row in rows]
     )
     assert list(predictions.rows) == expected
+
+
+def test_chats_that_differ_only_in_spacing_are_copies():
+    chats = [{"turns": [{"content": f"Hello{gap}{n}"}]} for n in range(30) for gap in (" ", "\n")]
+    Path("chats.json").write_text(json.dumps(chats))
+    read = read_rows("chats.json", [Field("turns", holds=[{"content": str}])], seed=0)
+    numbers = [{row["turns"][0]["content"].split()[1] for row in split} for split in read.splits.values()]
+    assert read.report["duplicates"] == sum(map(len, numbers)) == 30
+
+
+@pytest.mark.parametrize("options", [{"holds": bool}, {"role": "label"}])
+def test_a_field_that_cannot_work_says_so(options):
+    with pytest.raises(ValueError, match="Choose"):
+        Field("is_spam", **options)

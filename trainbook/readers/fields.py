@@ -48,6 +48,15 @@ class Field:
     stratifies: bool = False
     keeps_together: bool = False
 
+    def __post_init__(self) -> None:
+        if self.role not in ("input", "target", "extra"):
+            raise ValueError(f"The role of {self.name} cannot be {self.role!r}. Choose input, target or extra.")
+        try:
+            arrow_type(self.holds)
+        except KeyError:
+            kinds = "str, float, int, Path, or a list or dict of those"
+            raise ValueError(f"{self.name} cannot hold {self.holds}. Choose {kinds}.") from None
+
     def read(self, value: Any, source: str) -> Any:
         """The checked value of a cell of the file `source`."""
         if is_blank(value):

@@ -118,7 +118,7 @@ class Layout:
 
     def marks(self, row: Row) -> dict[str, Any]:
         """What splitting needs of a row: a `hash` that copies share, a `label` to stratify by, and its `group`."""
-        inputs = "\0".join(str(_content(field, row)) for field in self.inputs)
+        inputs = "\0".join(text for field in self.inputs for text in _texts_in(_content(field, row)))
         group = next((row[field.name] for field in self.fields if field.keeps_together), None)
         return {
             "hash": hash_of(" ".join(inputs.lower().split())),
@@ -179,3 +179,11 @@ def _content(field: Field, row: Row) -> Any:
     """A file counts by what it holds, so that data can move."""
     value = row[field.name]
     return checksum_of(Path(value)) if field.holds is Path and value else value
+
+
+def _texts_in(value: Any) -> list[str]:
+    """Each as it is. The text of a whole list would spell a line break as a backslash and an n."""
+    if isinstance(value, list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [text for part in parts for text in _texts_in(part)]
+    return [str(value)]

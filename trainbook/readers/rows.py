@@ -16,7 +16,8 @@ from trainbook.readers.fields import Field
 from trainbook.readers.layout import Layout, as_layout
 from trainbook.readers.sources import Source, open_source
 from trainbook.readers.splits import SPLITS, Splitting
-from trainbook.storage.cache import cached_folder, version_of_code
+from trainbook.storage.cache import cached_folder
+from trainbook.storage.code_version import version_of_code
 from trainbook.storage.files import read_json, write_json
 
 _UNSPLIT, _SUMMARY, _HASHES = "unsplit.arrow", "summary.json", "hashes.npz"
