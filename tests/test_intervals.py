@@ -49,3 +49,11 @@ def test_one_group_is_drawn_by_rows_and_one_row_rules_nothing_out():
     assert interval_of_mean(VALUES, np.zeros(len(VALUES))) == interval(np.mean, VALUES)
     assert interval(np.mean, [0.5]).margin == math.inf
     assert interval(np.mean, [0.5]).named("f1", 0, 1) == {"f1": 0.5, "f1_low": 0, "f1_high": 1}
+
+
+def test_rows_may_be_ragged_but_not_missing():
+    tags = [["a"], ["a", "b"], ["b", "c", "a"]]
+    assert interval(lambda rows: np.mean([len(row) for row in rows]), tags).value == 2
+    assert math.isnan(interval_of_mean([1, 2, 3, math.nan], [0, 0, 1, 1]).value)
+    with pytest.raises(ValueError, match=r"lengths are \[2, 3\]"):
+        interval(np.mean, [1, 2], against=[1, 2, 3])

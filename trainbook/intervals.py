@@ -37,8 +37,11 @@ def interval(
     together. `against` has another system's answers to the same rows. The result is then the gain over that
     system, and both are scored on each draw.
     """
-    columns = [np.asarray(each) for each in (answers, *others)]
-    rival = None if against is None else np.asarray(against)
+    columns = [_by_row(each) for each in (answers, *others)]
+    rival = None if against is None else _by_row(against)
+    lengths = {len(_by_row(each)) for each in (answers, *others, groups, against) if each is not None}
+    if len(lengths) > 1:
+        raise ValueError(f"Each argument needs an entry for each row, and their lengths are {sorted(lengths)}.")
     members = _members(groups, len(columns[0]))
 
     def score_of(rows: NDArray[np.intp]) -> float:
@@ -49,7 +52,7 @@ def interval(
         return score_of(drawn if members is None else np.concatenate([members[group] for group in drawn]))
 
     value, count = score_of(np.arange(len(columns[0]))), len(columns[0] if members is None else members)
-    if count < 2:
+    if count < 2 or not math.isfinite(value):
         return Interval(value, math.inf)
     draws: Any = stats.bootstrap(
         (np.arange(count),), score_of_groups, n_resamples=RESAMPLES, batch=10, method="percentile", random_state=0
@@ -62,9 +65,16 @@ def interval(
 def interval_of_mean(values: ArrayLike, groups: ArrayLike) -> Interval:
     """The same as `interval(np.mean, values, groups=groups)`, and quick where groups are large or many."""
     by_group = pd.Series(np.asarray(values, float)).groupby(_numbered(groups))
-    if by_group.ngroups < 2:
+    if by_group.ngroups < 2 or np.isnan(by_group.obj).any():  # pandas would add a NaN as 0
         return interval(np.mean, values)
     return interval(lambda sums, sizes: sums.sum() / sizes.sum(), by_group.sum(), by_group.size())
+
+
+def _by_row(values: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError:  # rows of unequal lengths, such as each sentence's tags
+        return np.fromiter(values, object)
 
 
 def _members(groups: ArrayLike | None, rows: int) -> list[NDArray[np.intp]] | None:

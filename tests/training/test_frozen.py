@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from tests.support.helpers import largest_gap
 from trainbook.batches import Batches
-from trainbook.errors import RunStopped
+from trainbook.errors import RunFolderError, RunStopped, TrainbookError
 from trainbook.run import Run
 from trainbook.settings import Settings
 from trainbook.training import train
@@ -21,10 +21,11 @@ pytestmark = pytest.mark.offline
 IDS = torch.randint(50, (12, 6), generator=torch.Generator().manual_seed(0))
 
 
-def with_lora():
+def with_lora(targets=("q_proj", "v_proj"), alpha=8):
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     base = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=50, tie_word_embeddings=True, **sizes))
-    return get_peft_model(base, LoraConfig(r=2, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM"))
+    adapters = LoraConfig(r=2, lora_alpha=alpha, target_modules=list(targets), task_type="CAUSAL_LM")
+    return get_peft_model(base, adapters)
 
 
 class WithAverage(nn.Module):
@@ -102,3 +103,25 @@ def test_a_peft_model_is_saved_as_a_stock_one_and_its_run_opens_again(merges_its
         done.run.finish(done.model.merge_and_unload() if merges_itself else done.model, None, {"a": 1}, {"a": 0})
         assert done.steps == expected_steps
         torch.testing.assert_close(AutoModelForCausalLM.from_pretrained("run/model")(IDS).logits, logits)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("target", ["embed_tokens", "lm_head"])
+def test_an_adapter_on_a_tied_weight_changes_only_its_own_layer(target):
+    done = Training(lambda: with_lora([target]), "run", use_cpu=True)
+    logits = done.model(input_ids=IDS).logits
+    done.run.finish(done.model, None, {"a": 1}, {"a": 0})
+    torch.testing.assert_close(AutoModelForCausalLM.from_pretrained("run/model")(IDS).logits, logits)
+
+
+def test_a_model_that_lost_its_adapters_is_not_saved():
+    done = Training(with_lora, "run", use_cpu=True)
+    with pytest.raises(TrainbookError, match="other outputs than the one that was trained"):
+        done.run.finish(done.model.unload(), None, {"a": 1}, {"a": 0})
+
+
+def test_a_resume_with_adapters_of_another_scale_is_refused():
+    with pytest.raises(RunStopped):
+        Training(with_lora, "run", stop_at=2)
+    with pytest.raises(RunFolderError, match=r"another model\. "):
+        Training(lambda: with_lora(alpha=9), "run")

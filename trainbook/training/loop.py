@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -118,8 +119,11 @@ def train(
             model = build_model()  # free of all that Trainer does to a model, such as sharding it
         with frozen.not_missed(model):
             model.load_state_dict(weights)
-    run.adapter_weights = frozen.copy_the_rest(model) if has_adapters(model) else {}
-    return torch.nn.Module.to(model, run.device).eval()
+    torch.nn.Module.to(model, run.device).eval()
+    if has_adapters(model):  # noted now, since the notebook may merge it before it calls `finish`
+        run.adapter_weights = frozen.copy_the_rest(model)
+        run.trial = replace(run.trial, before_merging=run.trial.outputs(model)[0])
+    return model
 
 
 def _starting_point(folder: RunFolder) -> Path | None:

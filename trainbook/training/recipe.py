@@ -36,8 +36,10 @@ def describe(
     parameters = dict(model.named_parameters())
     layout = [(name, tuple(weight.shape), weight.requires_grad) for name, weight in parameters.items()]
     dropouts = [module.p for module in model.modules() if isinstance(module, nn.Dropout)]
+    # LoRA's adapters start at zero, so the probe hardly sees how they are scaled.
+    scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
     return {
-        "model": _digest((layout, dropouts)),
+        "model": _digest((layout, dropouts, *scales)),
         "loss": _digest(_code_of(summed_loss)),
         "schedule": _digest((sorted(schedule.items()), [learning_rate_of(name) for name in parameters])),
         "probe": _probe(model, batches, summed_loss),

@@ -35,6 +35,8 @@ class Trial:
     batches: Sequence[Batch]
     summed_loss: Callable[[Any, Batch], Any]
     model_class: type
+    # Of a trained PEFT model. Merging changes its class and its weights, and must leave these as they are.
+    before_merging: list[Tensor] | None = None
 
     @torch.no_grad()
     def outputs(self, model: nn.Module) -> tuple[list[Tensor], list[str]]:
@@ -55,8 +57,13 @@ class Trial:
 
 def save_model(model: nn.Module, folder: Path, trial: Trial | None, label_names: Sequence[str]) -> None:
     """Write `folder` anew, load it, and compare the weights and the outputs. Refuse a model that differs."""
-    trial = trial if trial and type(model) is trial.model_class else None
+    trial = trial if trial and (type(model) is trial.model_class or trial.before_merging) else None
     expected, inputs = trial.outputs(model) if trial else ([], [])
+    if trial and trial.before_merging and not _all_close(expected, trial.before_merging):
+        raise TrainbookError(
+            "This model gives other outputs than the one that was trained, as when an adapter is merged into a "
+            "tied weight. Run again, and give finish the model as train returned it."
+        )
     model = merged(model)
     forms: list[Callable[[], object]] = [lambda: save_edited_model(model, folder, inputs, label_names)]
     if isinstance(model, PreTrainedModel):
@@ -144,9 +151,12 @@ def _compare(model: nn.Module, reloaded: nn.Module, trial: Trial | None, expecte
             if not is_packed(twin):
                 (accept_packed if can_pack(part.config) else accept_packed_t5)(twin)
     found, _ = trial.outputs(reloaded.to(next(model.parameters()).device))
-    if len(found) != len(expected) or not all(map(_are_close, found, expected)):
+    if not _all_close(found, expected):
         raise ValueError("it comes back giving other outputs")
 
 
-def _are_close(found: Tensor, expected: Tensor) -> bool:
-    return found.shape == expected.shape and torch.allclose(found, expected, TOLERANCE, TOLERANCE, equal_nan=True)
+def _all_close(found: list[Tensor], expected: list[Tensor]) -> bool:
+    return [each.shape for each in found] == [each.shape for each in expected] and all(
+        torch.allclose(one.cpu(), other.cpu(), TOLERANCE, TOLERANCE, equal_nan=True)
+        for one, other in zip(found, expected, strict=True)
+    )

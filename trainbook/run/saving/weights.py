@@ -1,6 +1,7 @@
 """The weights of any PyTorch model, as one safetensors file."""
 
 import copy
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -34,4 +35,20 @@ def has_adapters(model: nn.Module) -> bool:
 
 def merged(model: Any) -> Any:
     """A stock model that gives a PEFT model's outputs. Any other model is returned as it is."""
-    return copy.deepcopy(model).merge_and_unload() if has_adapters(model) else model
+    if not has_adapters(model):
+        return model
+    model = copy.deepcopy(model)
+    uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
+    adapted = [layer.base_layer for layer in model.modules() if "base_layer" in dict(layer.named_children())]
+    if any(uses[id(layer.weight)] > 1 for layer in adapted):
+        _untie(model, {weight for weight, count in uses.items() if count > 1})
+    return model.merge_and_unload()
+
+
+def _untie(model: Any, shared: Collection[int]) -> None:
+    """An adapter on one of two tied layers, such as the embeddings, must not be added into the other too."""
+    for layer in model.modules():
+        for name, weight in list(layer.named_parameters(recurse=False)):
+            if id(weight) in shared:
+                setattr(layer, name, copy.deepcopy(weight))
+    model.config.tie_word_embeddings = False
