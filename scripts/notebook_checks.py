@@ -92,7 +92,12 @@ class Checks(_Table):
 
 def notebooks() -> dict[str, Path]:
     """Found on disk and not through the package, so that a notebook that the package misses is still tested."""
-    return {path.stem: path for path in sorted(ROOT.glob("[!.]*/*.ipynb")) if path.parent.name != "runs"}
+    found: dict[str, Path] = {}
+    for path in sorted(ROOT.glob("[!.]*/*.ipynb")):
+        may_be_a_copy = path.stem in found and not path.with_suffix(ENDING).exists()
+        if path.parent.name != "runs" and not may_be_a_copy:
+            found[path.stem] = path
+    return found
 
 
 def checks_of(name: str) -> Checks:

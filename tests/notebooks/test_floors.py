@@ -6,6 +6,7 @@ from accelerate.optimizer import AcceleratedOptimizer
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.notebook_cells import run_cells
+from scripts import notebook_checks
 from scripts.floors import shortfalls
 from scripts.notebook_checks import EXAMPLE, ChecksError, read_checks
 from tests.support.helpers import results_of
@@ -47,6 +48,15 @@ def test_a_missing_or_wrong_file_says_what_to_write(text, message):
         Path("new.checks.toml").write_text(text)
     with pytest.raises(ChecksError, match=message):
         read_checks(Path("new.checks.toml"))
+
+
+@offline
+def test_a_notebook_is_found_without_its_file_and_a_copy_does_not_hide_its_original(tmp_path, monkeypatch):
+    monkeypatch.setattr(notebook_checks, "ROOT", tmp_path)
+    for name in ("a/old.ipynb", "task/old.ipynb", "task/old.checks.toml", "task/new.ipynb", "z/old.ipynb"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    assert notebook_checks.notebooks() == {name: tmp_path / f"task/{name}.ipynb" for name in ("old", "new")}
 
 
 @offline
