@@ -27,7 +27,8 @@ def code_cells(path):
     return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
 
 
-def test_it_runs_under_nbmake_and_learns(path):
+def test_it_runs_under_nbmake_and_learns(path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # a selection of these tests would leave nbmake none
     shutil.copy(path, ".")
     succeed(sys.executable, "-m", "pytest", "--nbmake", "--nbmake-timeout=800", path.name)
     (folder,) = Path("runs").iterdir()
