@@ -23,7 +23,7 @@
 #
 # | preset | trains | on 2 CPU cores | test F1 (95% interval) | always abstaining |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | DistilBERT on model-written questions | 40 s, 2.9 GB | 77 (62 to 92) | 43 |
+# | `sample`, default | DistilBERT on model-written questions | 40 s, 2.9 GB | 77 (63 to 91) | 43 |
 # | `laptop` | the same on 3,000 of SQuAD 2.0's | 24 min, 6.8 GB | **61.9** (59.9 to 64.0) | 47.9 |
 # | `full` | BERT-base on all of them | needs a GPU | not measured here | |
 #
