@@ -159,8 +159,9 @@ def test_a_fetched_run_scores_as_the_original_does(run, trained, new_rows):
 def test_an_edited_copy_is_served_with_its_own_preparation_of_the_texts(lively_bert):
     texts = "[rows[field] for field in text_fields]"
     own = f"[[VOWELS.sub('', text)[:limit] for text in each] for each in {texts}]"
-    edits = [(texts, own), ('Run("bert_yelp", settings)', 'Run("mine", settings)\nVOWELS = re.compile("[aeiou]")')]
-    copy = edited_copy("bert_yelp", *edits, ("import math\n", "import math\nimport re\n"))
+    edits = [(texts, own), ('from_notebook("bert_yelp"', 'from_notebook("mine"')]
+    vowels = 'import re\nVOWELS = re.compile("[aeiou]")\n\n\ndef tokenize('
+    copy = edited_copy("bert_yelp", *edits, ("def tokenize(", vowels))
     run_cells(copy, SHORT | {"model": lively_bert})
     Path(copy).unlink()
     found = [float(row["confidence"]) for row in predictions_of("run", SAMPLES / "reviews/test.jsonl")]

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.offline
 # What is written, the function during whose call the disk is full, and which of its calls that is.
 WRITES = {
     "run.json": ("trainbook.storage.run_folder.write_json", 2),
-    "the cache of rows": ("trainbook.readers.labelled_texts._write_splits", 1),
+    "the cache of rows": ("trainbook.readers.rows.CheckedRows.write", 1),
     "the cache of tokens": ("datasets.Dataset.map", 1),
     "the trial model": ("trainbook.run.finishing.save_model", 1),
     "the code": ("trainbook.run.run.write_whole", 1),
