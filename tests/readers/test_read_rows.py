@@ -110,7 +110,7 @@ def test_tagged_sentences_are_unnested_and_checked_whole_and_a_document_stays_on
     def check_row(row):
         if len(row["tokens"]) != len(row["tags"]):
             raise ValueError("give a tag for each token.")
-        if not row["tokens"]:
+        if row["tokens"] == ["-DOCSTART-"]:
             raise SkipRow("no words")
         return row
 
@@ -120,7 +120,7 @@ def test_tagged_sentences_are_unnested_and_checked_whole_and_a_document_stays_on
         {"name": d, "sentences": [{"tokens": [f"d{d}", f"s{s}"], "ner_tags": ["O", "B"]} for s in range(4)]}
         for d in range(20)
     ]
-    documents[0]["sentences"].append({"tokens": [], "ner_tags": []})
+    documents[0]["sentences"].append({"tokens": ["-DOCSTART-"], "ner_tags": ["O"]})
     read = read_rows(write_lines(documents), layout, seed=0)
     assert [len(set(split["document"])) for split in read.splits.values()] == [16, 2, 2]
     assert (len(every_row(read)), read.report["no_words"]) == (80, 1)

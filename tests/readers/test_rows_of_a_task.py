@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import datasets
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -81,3 +83,28 @@ def test_chats_that_differ_only_in_spacing_are_copies():
 def test_a_field_that_cannot_work_says_so(options):
     with pytest.raises(ValueError, match="Choose"):
         Field("is_spam", **options)
+
+
+TAGGED = [Field("words", holds=[str]), Field("tags", holds=[str], role="target")]
+
+
+def all_rows(read):
+    return sorted((row["words"], row["tags"]) for split in read.splits.values() for row in split)
+
+
+def test_a_list_of_class_labels_has_its_names_and_a_row_without_words_is_skipped():
+    rows = {"words": [[], *(["to", str(n)] for n in range(30))], "tags": [[], *[[1, 0]] * 30]}
+    tags = datasets.List(datasets.ClassLabel(names=["NUM", "ADP"]))
+    datasets.Dataset.from_dict(rows).cast_column("tags", tags).to_parquet("tagged.parquet")
+    read = read_rows("tagged.parquet", TAGGED, seed=0)
+    assert all_rows(read) == sorted((words, ["ADP", "NUM"]) for words in rows["words"][1:])
+    assert read.rows["skipped"] == 1
+
+
+def test_lists_that_pandas_saved_are_read_and_arrays_without_commas_are_refused():
+    table = pd.DataFrame({"words": [["it's", str(n)] for n in range(30)], "tags": [["PRON", "NUM"]] * 30})
+    table.to_csv("lists.csv", index=False)
+    assert all_rows(read_rows("lists.csv", TAGGED, seed=0)) == sorted(table.itertuples(index=False, name=None))
+    table.map(np.array).to_csv("arrays.csv", index=False)
+    with pytest.raises(TrainbookError, match=r"line 2: 'words' .* not a list"):
+        read_rows("arrays.csv", TAGGED, seed=0)

@@ -118,7 +118,7 @@ def _label_by_name(table: Table, candidates: list[str]) -> str | None:
     candidates = [column for column in candidates if _values(table, column)]
     for found in (
         [column for column in candidates if plain_name(column) == "label"],
-        [column for column in candidates if column in table.class_names],
+        [column for column in candidates if column in table.class_names and _holds_single_values(table, column)],
         [column for column in candidates if plain_name(column) in LABEL_NAMES],
         [each for each in candidates if set(words_of(each)) & set(LABEL_NAMES) and _holds_classes(table, each)],
     ):
@@ -129,8 +129,12 @@ def _label_by_name(table: Table, candidates: list[str]) -> str | None:
 
 def _holds_words(table: Table, column: str) -> bool:
     values = _values(table, column)
-    is_text = all(not isinstance(row.get(column), list | dict | bytes) for row in table.opening[:10])
-    return is_text and sum(any(map(str.isalpha, value)) for value in values) > len(values) / 2
+    with_letters = sum(any(map(str.isalpha, value)) for value in values)
+    return _holds_single_values(table, column) and with_letters > len(values) / 2
+
+
+def _holds_single_values(table: Table, column: str) -> bool:
+    return all(not isinstance(row.get(column), list | dict | bytes) for row in table.opening[:10])
 
 
 def _holds_classes(table: Table, column: str) -> bool:

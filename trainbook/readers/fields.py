@@ -1,5 +1,6 @@
 """What a task needs of each row, and how a cell's value becomes that."""
 
+import ast
 import math
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -64,8 +65,7 @@ class Field:
         if self.holds is Path:
             value = (Path(source).parent / Path(as_text(value)).expanduser()).absolute()
         elif isinstance(self.holds, _NESTED) and isinstance(value, str):
-            with suppress(ValueError):  # a CSV cell holds a list as JSON
-                value = parse_json(value, source)
+            value = _from_cell(value, source)
         value = self.convert(value) if self.convert else _read_as(self.holds, value)
         if value is None:
             return self.default
@@ -100,6 +100,17 @@ def arrow_type(holds: Any) -> pa.DataType:
     return _ARROW_TYPES[holds]
 
 
+def _from_cell(text: str, source: str) -> Any:
+    """A CSV cell holds a list as JSON, or as Python writes it if pandas saved the file."""
+    with suppress(ValueError):
+        return parse_json(text, source)
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        value = ast.literal_eval(text)
+        if repr(value) == text.strip():  # not so for NumPy's ['a' 'b'], whose texts Python would join into one
+            return value
+    return text
+
+
 def _read_as(holds: Any, value: Any) -> Any:
     if value is None:
         raise ValueError("has a null among its values. Fill it in, or remove the row.")
@@ -113,7 +124,7 @@ def _read_as(holds: Any, value: Any) -> Any:
         return int(number)
     if isinstance(holds, list):
         if not isinstance(value, list):
-            raise ValueError(f"holds {value!r:.50}, which is not a list. Write it as a JSON list.")
+            raise ValueError(f'holds {value!r:.50}, which is not a list. Write it as in ["a", "b"].')
         return [_read_as(holds[0], each) for each in value]
     if isinstance(holds, dict):
         if not isinstance(value, dict) or not value.keys() >= holds.keys():

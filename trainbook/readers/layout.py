@@ -105,14 +105,15 @@ class Layout:
         row = {}
         for field in self.fields:
             value = record.get(column := columns[field.name])
-            if field.role != "input" and field.holds is str and (names := table.class_names.get(column)):
-                value = names[value] if value is not None and 0 <= value < len(names) else None
+            if field.role != "input" and field.holds in (str, [str]) and (names := table.class_names.get(column)):
+                value = _named(value, names)
             try:
                 row[field.name] = field.read(value, table.source)
             except ValueError as error:
                 raise TrainbookError(f"{table.where(place)}: {column!r} {error}") from None
         for field in self.fields:  # only now, so that a fault is never hidden by a blank before it
-            if field.required and row[field.name] is None:
+            is_empty_input = field.role == "input" and row[field.name] == []  # an empty target may be meant
+            if field.required and (row[field.name] is None or is_empty_input):
                 raise SkipRow(f"no {field.name}")
         return row
 
@@ -179,6 +180,13 @@ def _content(field: Field, row: Row) -> Any:
     """A file counts by what it holds, so that data can move."""
     value = row[field.name]
     return checksum_of(Path(value)) if field.holds is Path and value else value
+
+
+def _named(value: Any, names: Sequence[str]) -> Any:
+    """A `ClassLabel` holds its class's number, or -1 for none."""
+    if isinstance(value, list):
+        return [_named(each, names) for each in value]
+    return names[value] if value is not None and 0 <= value < len(names) else None
 
 
 def _texts_in(value: Any) -> list[str]:

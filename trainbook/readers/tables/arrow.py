@@ -58,4 +58,5 @@ def _numbered(batches: Iterable[pa.Table | pa.RecordBatch], total: int, watch: W
 
 
 def _class_names(features: datasets.Features) -> dict[str, list[str]]:
-    return {name: kind.names for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)}
+    kinds = {name: getattr(kind, "feature", kind) for name, kind in features.items()}  # of a list, its items'
+    return {name: kind.names for name, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
