@@ -238,6 +238,6 @@ def test_a_hub_id_with_several_configs_asks_for_one(monkeypatch):
 def test_a_second_reading_comes_from_the_cache_with_the_same_report_and_an_edit_is_noticed(monkeypatch, capsys):
     first, said = read(written("a.csv", CSV)), capsys.readouterr().out
     with monkeypatch.context() as patch:
-        patch.delattr("trainbook.readers.sources.open_table")
+        patch.delattr("csv.reader")
         assert (read("a.csv").fingerprint, capsys.readouterr().out) == (first.fingerprint, said)
     assert read(written("a.csv", CSV.replace("plain", "PLAIN"))).fingerprint != first.fingerprint
