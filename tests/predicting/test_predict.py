@@ -127,6 +127,12 @@ def test_images_get_the_answers_of_the_test_split_and_a_broken_one_gets_its_prob
         assert written_rows() == [rows[3]]
 
 
+def test_a_pattern_keeps_only_its_last_part_in_the_model_card(trained):
+    results = results_of(trained)
+    results["settings"]["data"] = "/private/notes/*.txt"
+    assert r"trained on \*.txt" + "\n" in model_card(results, True)
+
+
 def test_a_files_name_stays_text_in_the_model_card(trained):
     results = results_of(trained)
     results["settings"]["data"] = "__a__ <b> $5 ~~c~~ [d](e)\n# f_g"

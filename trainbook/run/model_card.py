@@ -56,7 +56,8 @@ def _score(value: Any) -> str:
 def _public_name(source: str) -> str:
     """Cards get shared, so a local path keeps only its last part."""
     path = Path(source).expanduser()
-    return _plain(path.resolve().name if path.exists() else source)
+    is_pattern = any(character in source for character in "*?[") and "/" in source
+    return _plain(path.resolve().name if path.exists() or is_pattern else source)
 
 
 def _plain(text: str) -> str:
