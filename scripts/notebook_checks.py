@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from trainbook.launchers.gallery import CHECKS
+
 ROOT = Path(__file__).parents[1]
-ENDING = ".checks.toml"
 EXAMPLE = """\
 [floors.sample]
 at_least = { accuracy = 0.7 }
@@ -94,7 +95,7 @@ def notebooks() -> dict[str, Path]:
     """Found on disk and not through the package, so that a notebook that the package misses is still tested."""
     found: dict[str, Path] = {}
     for path in sorted(ROOT.glob("[!.]*/*.ipynb")):
-        may_be_a_copy = path.stem in found and not path.with_suffix(ENDING).exists()
+        may_be_a_copy = path.stem in found and not path.with_suffix(CHECKS).exists()
         if path.parent.name != "runs" and not may_be_a_copy:
             found[path.stem] = path
     return found
@@ -103,7 +104,7 @@ def notebooks() -> dict[str, Path]:
 def checks_of(name: str) -> Checks:
     if name not in notebooks():
         raise ChecksError(f"There is no {name}.ipynb in a task's folder. Give the run its notebook's name.")
-    return read_checks(notebooks()[name].with_suffix(ENDING))
+    return read_checks(notebooks()[name].with_suffix(CHECKS))
 
 
 def read_checks(path: Path) -> Checks:

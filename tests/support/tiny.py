@@ -10,7 +10,8 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from benchmarks.notebook_cells import run_cells
-from scripts.notebook_checks import ENDING, Checks, ChecksError, notebooks, read_checks
+from scripts.notebook_checks import Checks, ChecksError, notebooks, read_checks
+from trainbook.launchers.gallery import CHECKS
 from trainbook.readers.sources import SAMPLES
 from trainbook.storage import run_folder
 
@@ -21,7 +22,7 @@ _PLACE = re.compile(r"\{(\w+)\}(?:/(.+))?")
 def _checks_or_blank(path):
     """The notebook's own tests say what is wrong with its file. The other notebooks' still run."""
     with suppress(ChecksError):
-        return read_checks(path.with_suffix(ENDING))
+        return read_checks(path.with_suffix(CHECKS))
     return Checks.model_construct()
 
 
@@ -47,7 +48,7 @@ class Tiny:
 
     def __init__(self, path, request, variant=None):
         self.name, self.path, self._request = path.stem, path, request
-        self.checks = read_checks(path.with_suffix(ENDING))
+        self.checks = read_checks(path.with_suffix(CHECKS))
         self.parameters = self.resolved(self.checks.tiny | (self.checks.variants[variant] if variant else {}))
 
     @cached_property
