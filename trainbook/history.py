@@ -1,6 +1,5 @@
 """Which rows a model has trained on, in its own run and in those that it started from. No score may use them."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from trainbook.errors import TrainbookError, first_line
 from trainbook.progress import say
+from trainbook.settings.reading import settings_for
 from trainbook.storage.files import read_json, writing_whole
 from trainbook.storage.run_folder import HISTORY, RunFolder
 
@@ -146,8 +146,7 @@ def reading_again(reader: Callable[..., Any], **fixed: Any) -> ReadAgain:
     """Calls `reader` with a run's own settings, as if the run had started from no other."""
 
     def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        known = {**settings, "config": settings.get("data_config"), "model": None, **fixed}
-        read = reader(**{name: known[name] for name in inspect.signature(reader).parameters})
+        read = reader(**settings_for(reader, {**settings, "model": None, "max_skipped_share": 1, **fixed}))
         return read.fingerprint, read.history
 
     return read_again
@@ -173,7 +172,7 @@ def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visi
             if fingerprint == results["data"].get("fingerprint"):
                 history = replace(history.reading(read.columns, read.columns), needs_steps=read.needs_steps)
                 return history.with_splits(read.own, read.validation, read.test).after(results["steps"])
-        except (TrainbookError, KeyError):  # the data is gone, or an edited notebook read it in its own way
+        except (TrainbookError, KeyError, TypeError):  # the data is gone, or an edited notebook read it otherwise
             pass
     return replace(history, unknown=history.unknown | {kind_of(results)})
 

@@ -28,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
         use.add_argument("--out", metavar="FILE", type=Path, help=output)
         use.add_argument(
             "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"),
-            help="text_column, label_column or data_config, where DATA leaves them in doubt",
+            help="a column, data_config, encoding, separator or header, where DATA leaves it in doubt",
         )  # fmt: skip
 
     copy = commands.add_parser("copy", help="make an editable copy of a notebook")

@@ -13,7 +13,9 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Names and paths stay text even when they look like numbers, as a sweep's folder 1e-4 does.
-_TEXT_PARAMETERS = re.compile(r"\w*data|data_config|model|output_dir|predict|publish|\w+_column")
+_TEXT_PARAMETERS = re.compile(
+    r"\w*data|data_config|encoding|separator|missing_labels|model|output_dir|predict|publish|\w+_columns?"
+)
 _SYNTAX_FIX = "Write it as YAML or JSON."
 
 

@@ -58,7 +58,7 @@ class ImageClassifier(Task):
     def evaluate(self, data: str) -> Evaluation:
         history = image_history(str(self.folder.path))
         own_column = self.settings.get("label_column") if data == self.settings["data"] else None
-        source = open_source(data, self.reading.get("label_column", own_column), self.config_for(data))
+        source = open_source(data, self.reading.get("label_column", own_column), self.options_for(data).get("config"))
         classify, side = self._classifier
         names, listed = sorted(classify(Image.new("RGB", (side, side)))), source.catalogue
         classes = list(_classes_of(listed, names))

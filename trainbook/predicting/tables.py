@@ -17,6 +17,7 @@ from trainbook.readers.layout import Columns, Layout
 from trainbook.readers.sources import text_files_table
 from trainbook.readers.tables import Table, open_table
 from trainbook.readers.tables.table import Row, Rows
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import Watch, ending, read_lines
 
 BATCH_SIZE = 16
@@ -31,7 +32,7 @@ def existing_path(source: str) -> Path:
     return path
 
 
-def open_inputs(source: str, sheet: str | None, header_names: list[str], may_be_lines: bool) -> Table:
+def open_inputs(source: str, options: TableOptions, header_names: list[str], may_be_lines: bool) -> Table:
     """Lines and whole files are the column `text`."""
     path = existing_path(source)
     if path.is_dir():
@@ -41,7 +42,7 @@ def open_inputs(source: str, sheet: str | None, header_names: list[str], may_be_
     elif ending(path) == ".txt" and may_be_lines and not _names_a_column(path, header_names):
         table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
     else:
-        table = open_table(path, sheet, header_names)
+        table = open_table(path, header_names, **options)
     if not table.opening:
         raise TrainbookError(f"predict {source} is empty. Give it some texts.")
     return table
@@ -50,12 +51,12 @@ def open_inputs(source: str, sheet: str | None, header_names: list[str], may_be_
 def open_texts(
     source: str,
     trained_on: list[str],
-    sheet: str | None = None,
+    options: TableOptions | None = None,
     given: TextColumns = None,
     label_column: str | None = None,
 ) -> tuple[Table, Layout, Columns]:
     """For a model of one or two texts, whose columns may be told by what they hold."""
-    table = open_inputs(source, sheet, [*trained_on, *given_names(given)], len(trained_on) == 1 and not given)
+    table = open_inputs(source, options or {}, [*trained_on, *given_names(given)], len(trained_on) == 1 and not given)
     is_named = label_column and not label_column.startswith("column ")
     no_texts = {"file", find_column(str(label_column), table.columns) if is_named else None}
     found = columns_like(trained_on, table, [name for name in table.columns if name not in no_texts], given)

@@ -25,6 +25,7 @@ from trainbook.readers.rows import read_new_rows
 from trainbook.run import training_args
 from trainbook.run.saving.edited_model import import_file
 from trainbook.run.saving.models import load_saved_model
+from trainbook.settings.reading import TableOptions, table_options
 from trainbook.storage.files import FORMAT_VERSION, read_json
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
@@ -38,8 +39,7 @@ _TASKS_OF_FORMAT_1 = {
     "lines": "trainbook.pretraining:MaskedWordPredictor",
     "prompted rows": "trainbook.t0:PromptFollower",
 }
-# How a file is read. A sheet or a Hub configuration holds only for the data that it was given for.
-_READING = ("data_config", "text_column", "label_column")
+_READING = ("data_config", "encoding", "separator", "header", "text_column", "label_column")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Task:
             scratch = Path(tempfile.mkdtemp())
             weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
             return read_new_rows(
-                data, layout, layout.history(str(self.folder.path)), self.config_for(data), scratch
+                data, layout, layout.history(str(self.folder.path)), self.options_for(data), scratch
             )
 
     def predict_rows(
@@ -90,7 +90,7 @@ class Task:
         may_be_lines = not others and first.holds is str and not first.column and not layout.unnest
         trained_on = layout.history(str(self.folder.path)).columns
         names = [*trained_on, *layout.header_names()]
-        table = layout.unnested(open_inputs(data, self.config_for(data), names, may_be_lines))
+        table = layout.unnested(open_inputs(data, self.options_for(data), names, may_be_lines))
         is_plain_text = may_be_lines and set(table.columns) - {"file"} == {"text"}
         columns = {first.name: "text"} if is_plain_text else layout.choose_columns(table, trained_on)
         return answer_each_row(table, layout, columns, answers, answer)
@@ -112,10 +112,10 @@ class Task:
     def on_device(self, batch: Batch) -> Batch:
         return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in batch.items()}
 
-    def config_for(self, data: str) -> str | None:
-        """The sheet or Hub configuration to read."""
-        own = self.settings.get("data_config") if data == self.settings["data"] else None
-        return self.reading.get("data_config", own)
+    def options_for(self, data: str) -> TableOptions:
+        """How to read it. The run's own sheet, encoding and so on hold only for the data that they were given for."""
+        own = self.settings if data == self.settings["data"] else {}
+        return table_options({**own, **self.reading})
 
     def saved_function(self, name: str) -> Any:
         if name not in self.code:

@@ -63,7 +63,7 @@ class TextClassifier(Task):
             return [(self.label_names[index], round(confidence, 4)) for index, confidence in pairs]
 
         given = self.reading.get("text_column")
-        texts = open_texts(data, self._text_columns, self.config_for(data), given, self._label_column)
+        texts = open_texts(data, self._text_columns, self.options_for(data), given, self._label_column)
         return answer_each_row(*texts, ["label", "confidence"], answer)
 
     @torch.no_grad()

@@ -19,7 +19,7 @@ class MaskedWordPredictor(Task):
         make_example, collate, predict = map(self.saved_function, ("make_example", "collate", "predict"))
         settings = PretrainingSettings(**self.settings)
         column = self.reading.get("text_column", settings.text_column)
-        corpus = read_text_to_score(data, corpus_history(str(self.folder.path)), self.config_for(data), column)
+        corpus = read_text_to_score(data, corpus_history(str(self.folder.path)), self.options_for(data).get("config"), column)
         tokens = tokenize_corpus(corpus, load_tokenizer(str(self.folder.model)))
         windows = cut_windows(tokens["validation"], settings.longest, settings)
         examples = FixedExamples(windows, partial(make_example, windows=windows), limit="all")

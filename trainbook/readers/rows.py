@@ -16,6 +16,7 @@ from trainbook.readers.fields import Field
 from trainbook.readers.layout import Layout, as_layout
 from trainbook.readers.sources import Source, open_source
 from trainbook.readers.splits import SPLITS, Splitting
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.code_version import version_of_code
 from trainbook.storage.files import read_json, write_json
@@ -90,9 +91,9 @@ def read_rows(
     return SplitRows(datasets.DatasetDict(splits), test_copies, history, **summary["result"])
 
 
-def read_new_rows(data: str, layout: Layout, earlier: History, config: str | None, folder: Path) -> NewRows:
+def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path) -> NewRows:
     """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`."""
-    rows = _checked_rows(data, open_source(data, config, layout.header_names()), layout, earlier, folder)
+    rows = _checked_rows(data, open_source(data, options.get("config"), layout.header_names()), layout, earlier, folder)
     say("\n".join([f"Read {len(rows.index):,} rows: {rows.describe_columns() or data}.", *rows.report.lines]))
     is_trained = earlier.includes(rows.index["hash"])
     left_out = {"trained_on": int(is_trained.sum())}

@@ -47,7 +47,7 @@ def open_source(data: str, config: str | None = None, expected: Collection[str] 
         return _class_folders(path)
     return Source(
         [config, {name: [(file.name, checksum_of(file)) for file in shards] for name, shards in files.items()}],
-        lambda: {name: [open_table(file, config, expected) for file in shards] for name, shards in files.items()},
+        lambda: {name: [open_table(file, expected, config=config) for file in shards] for name, shards in files.items()},
     )
 
 

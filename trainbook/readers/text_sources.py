@@ -18,7 +18,7 @@ from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
 from trainbook.readers.text_parts import Part, PythonDocs, TextColumn, TextFile
 from trainbook.storage.cache import cached_folder
-from trainbook.storage.text_files import WINDOWS, encoding_of, ending
+from trainbook.storage.text_files import ending
 
 PYTHON_DOCS = "sample:python-docs"
 # What is read of these when no config is given.
@@ -89,12 +89,10 @@ def _part_of(path: Path, sheet: str | None, text_column: str | None) -> Part:
         raise TrainbookError(f"Cannot read {path} as a corpus. Give plain text, or a table; .gz is fine.")
     if ending(path) == ".txt" or ending(path) not in ENDINGS:
         refuse_config(path, sheet)
-        if encoding_of(path) == WINDOWS:
-            say(f"{path.name} is not UTF-8, so it is read as Windows-1252.")
         return TextFile(path)
 
     def store(folder: Path) -> None:
-        table = open_table(path, sheet, [text_column] if text_column else [])
+        table = open_table(path, [text_column] if text_column else [], config=sheet)
         column = choose_text(table, text_column)
         say("\n".join([*table.notes, f"The text of {path.name} is its column {column!r}."]))
         schema = pa.schema([("text", pa.string())])

@@ -21,6 +21,7 @@ from trainbook.run.saving.models import Trial
 from trainbook.run.saving.source import snapshot_source
 from trainbook.settings import Settings
 from trainbook.settings.inferred import settings_class
+from trainbook.settings.reading import settings_for
 from trainbook.storage import publishing, run_folder
 from trainbook.storage.files import write_whole
 from trainbook.storage.full_disk import writing
@@ -101,9 +102,7 @@ class Run:
 
         It is given each setting that it has a parameter for, unless `arguments` has one of that name.
         """
-        settings = dict(self.settings) | {"config": getattr(self.settings, "data_config", None)}
-        wanted = {name: settings[name] for name in inspect.signature(reader).parameters if name in settings}
-        data: Any = self.compute_once(reader, **(wanted | arguments))
+        data: Any = self.compute_once(reader, **(settings_for(reader, dict(self.settings)) | arguments))
         source = getattr(data, "source", self.settings.data)
         self.record_data(source, data.rows, data.fingerprint, getattr(data, "history", None))
         return data

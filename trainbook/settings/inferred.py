@@ -11,16 +11,24 @@ from pydantic import Field, create_model
 from trainbook.errors import unknown_name
 from trainbook.settings.common import FromText, RowLimit, Settings
 from trainbook.settings.parameter_cell import executed_cells, find_parameters
+from trainbook.settings.reading import MOST_SKIPPED_SHARE, Header, Share
 from trainbook.storage.credentials import names_a_secret
 
 # These mean the same in every notebook that has them. Each has its type, and its value where it is None.
 _USUAL: dict[str, tuple[Any, Any]] = {
     "data_config": (str | None, None),
+    "encoding": (str | None, None),
+    "separator": (str | None, None),
+    "header": (Header, None),
     "text_column": (str | list[str] | None, None),
+    "join_columns": (str | list[str] | None, None),
+    "missing_labels": (str | list[str] | None, None),
+    "labels_are_classes": (bool, False),
+    "max_skipped_share": (Share, MOST_SKIPPED_SHARE),
     "label_column": (str | None, None),
     "predict": (str | None, None),
     "max_train_examples": (RowLimit, "all"),
-    "max_unreadable_share": (Annotated[float, Field(ge=0, le=1)], 0.05),
+    "max_unreadable_share": (Share, 0.05),
     "extra_metrics": (Annotated[list[str] | dict[str, Any], FromText], []),
 }
 _TYPE_LIKE: dict[type, Any] = {

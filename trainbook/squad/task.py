@@ -29,7 +29,7 @@ class QuestionAnswerer(Task):
         return Evaluation(scores, len(answers), new.left_out, new.history)
 
     def predict(self, data: str) -> Predictions:
-        table = QuestionLayout().unnested(open_table(existing_path(data), self.config_for(data)))
+        table = QuestionLayout().unnested(open_table(existing_path(data), **self.options_for(data)))
         columns = respelt({column: column for column in table.columns})
         if not {"question", "context"} <= columns.keys():
             listed = ", ".join(map(repr, table.columns[:30]))

@@ -1,24 +1,22 @@
-"""A file's text, however it was saved: gzipped or not, in UTF-8, UTF-16 or Windows-1252, with any line ends."""
+"""A file's text, however it was saved: gzipped or not, in any encoding, with any line ends."""
 
 import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+import chardet
+
 from trainbook.errors import TrainbookError, first_line
 from trainbook.storage.limits import LONGEST_ROW
 
-WINDOWS = "windows-1252"
 # Told now and then what share of the work is done.
 Watch = Callable[[float], None]
 _BLOCK = 2**20
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_SAVE_AGAIN = "Save it again with the UTF-8 encoding."
 
 
 def ending(path: Path) -> str:
@@ -31,21 +29,18 @@ def unwatched(share: float) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[tuple[TextIO, io.BufferedReader]]:
+def open_text(path: Path, encoding: str | None = None) -> Iterator[tuple[TextIO, io.BufferedReader]]:
     """The text, in which every line ends in a line feed, and the file beneath it."""
-    encoding = encoding_of(path)
+    codec = _codec(encoding or encoding_of(path))
     try:
-        with _open_bytes(path) as (content, raw), io.TextIOWrapper(content, encoding) as text:
+        with _open_bytes(path) as (content, raw), io.TextIOWrapper(content, codec) as text:
             yield text, raw
     except UnicodeError:
-        raise TrainbookError(
-            f"{path}{_first_undecoded_line(path, encoding)} is not {encoding.removesuffix('-sig').upper()} text "
-            f"as the rest is: it is cut short, or mixes encodings. Correct it, or export it again as UTF-8."
-        ) from None
+        raise _undecodable(path, codec) from None
 
 
-def read_text(path: Path, most: int, fix: str) -> str:
-    with open_text(path) as (text, _):
+def read_text(path: Path, most: int, fix: str, encoding: str | None = None) -> str:
+    with open_text(path, encoding) as (text, _):
         pieces, length = [], 0
         while piece := text.read(_BLOCK):
             pieces.append(piece)
@@ -54,9 +49,9 @@ def read_text(path: Path, most: int, fix: str) -> str:
     return "".join(pieces)
 
 
-def read_lines(path: Path, watch: Watch = unwatched) -> Iterator[str]:
+def read_lines(path: Path, watch: Watch = unwatched, encoding: str | None = None) -> Iterator[str]:
     """Each with its line feed. One that is too long is refused before it is read whole."""
-    with open_text(path) as (text, raw):
+    with open_text(path, encoding) as (text, raw):
         size, number = max(path.stat().st_size, 1), 0
         while line := text.readline(LONGEST_ROW + 1):
             number += 1
@@ -76,39 +71,40 @@ def too_long(where: str) -> TrainbookError:
 
 
 def encoding_of(path: Path) -> str:
-    """By the byte-order mark, or else by the first block that is not ASCII."""
+    """What chardet makes of the first part that is more than ASCII."""
     with _open_bytes(path) as (content, _):
-        block = content.read(_BLOCK)
-        if block.startswith(codecs.BOM_UTF8):
-            return "utf-8-sig"
-        if block.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            return "utf-32"
-        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        zeros = [block[start:200:2].count(0) for start in (0, 1)]
-        if min(zeros) == 0 and max(zeros) > len(block[:200]) / 4:
-            return "utf-16-be" if zeros[0] else "utf-16-le"
-        while block.isascii() and block and b"\0" not in block:
-            block = content.read(_BLOCK)
-        block += content.read(_BLOCK)
-    if block[:4096].count(0) > 2:  # a stray one is refused later, by its line
-        raise TrainbookError(f"{path} is not plain text. Check its ending, or export it again as UTF-8 text.")
-    return _utf8_or_windows(path, block)
+        while (sample := content.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
+            pass
+        sample += content.read(_BLOCK)
+    if not sample:
+        return "utf-8"
+    era = chardet.EncodingEra.MODERN_WEB  # with DOS and mainframe code pages, Western text is misjudged more often
+    found = chardet.detect(
+        sample, encoding_era=era, max_bytes=len(sample), prefer_superset=True, compat_names=False
+    )["encoding"]
+    if found is None:
+        raise TrainbookError(f"{path} is not plain text. Check its ending, or set encoding if it is text.")
+    # Read in an older encoding, a UTF-8 file with one damaged byte would have all its accents garbled.
+    as_utf8 = sample.decode(errors="replace")
+    if not found.startswith("utf") and sum(each > "\x7f" for each in as_utf8) > 2 * as_utf8.count("\ufffd"):
+        raise _undecodable(path, "utf-8")
+    return found
 
 
-def _utf8_or_windows(path: Path, block: bytes) -> str:
-    decoded = block.decode(errors="surrogateescape")
-    undecoded = len(_UNDECODED.findall(decoded))
-    others = len(decoded) - len(decoded.encode("ascii", "ignore")) - undecoded
-    # A UTF-8 file with a damaged or cut character is not Windows-1252, which would garble all its accents.
-    if undecoded <= others:
-        return "utf-8-sig"
-    # Any bytes pass for Windows-1252. But a Western word has an accent or two, and another script's is all such.
-    if sum(map(len, re.findall(rb"[\x80-\xff]{4,}", block))) > 0.3 * (undecoded + others):
-        raise TrainbookError(
-            f"{path}{_first_undecoded_line(path, 'utf-8')} is not UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}"
-        )
-    return WINDOWS
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+        name = codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        raise TrainbookError(f"Unknown encoding {encoding!r}. Give one such as utf-8, cp1251 or gbk.") from None
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def _undecodable(path: Path, codec: str) -> TrainbookError:
+    return TrainbookError(
+        f"{path}{_first_undecoded_line(path, codec)} is not {codec.removesuffix('-sig').upper()} text. If the file "
+        "is cut short or mixes encodings, export it again as UTF-8. If it is in another, set encoding to that."
+    )
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def _read_file(path: Path, entry: Entry) -> list[Row]:
     sources = " ".join(f"{each.jinja} {each.answer_choices or ''}" for each in entry.templates.values())
     code = " ".join(_JINJA_CODE.findall(sources))
     used = {plain_name(name): name for name in re.findall(r"\w+", code)}
-    table = open_table(path, entry.config, used.values())
+    table = open_table(path, used.values(), config=entry.config)
     for note in table.notes:
         say(note)
     renamed = {

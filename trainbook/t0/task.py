@@ -34,5 +34,5 @@ class PromptFollower(Task):
             )
             return [[text] for text in tokenizer.batch_decode(written, skip_special_tokens=True)]
 
-        texts = open_texts(data, ["prompt"], self.config_for(data), self.reading.get("text_column"))
+        texts = open_texts(data, ["prompt"], self.options_for(data), self.reading.get("text_column"))
         return answer_each_row(*texts, ["reply"], reply)

@@ -20,7 +20,7 @@ class WordPredictor(Task):
     def evaluate(self, data: str) -> Evaluation:
         history, vocabulary = word_history(str(self.folder.path)), Vocabulary.from_pretrained(self.folder.model)
         column = self.reading.get("text_column", self.settings.get("text_column"))
-        parts = [part for each in text_parts(data, self.config_for(data), column).values() for part in each]
+        parts = [part for each in text_parts(data, self.options_for(data).get("config"), column).values() for part in each]
         id_of = defaultdict(lambda: UNKNOWN_ID, {word: index for index, word in enumerate(vocabulary.words)})
         ids = np.insert(numbered(parts, re.compile(vocabulary.pattern), id_of), 0, END_ID)
         is_new = new_tokens(ids, history)

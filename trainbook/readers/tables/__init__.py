@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Unpack
 
 from trainbook.errors import TrainbookError
 from trainbook.readers.tables.arrow import dataset_table, parquet_table
@@ -9,6 +10,7 @@ from trainbook.readers.tables.delimited import delimited_table
 from trainbook.readers.tables.json_rows import json_table
 from trainbook.readers.tables.table import Table
 from trainbook.readers.tables.workbooks import workbook_table
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import ending
 
 __all__ = ["ENDINGS", "WORKBOOKS", "Table", "dataset_table", "open_table"]
@@ -17,9 +19,9 @@ _DELIMITED, _JSON, WORKBOOKS = (".csv", ".tsv", ".txt"), (".json", ".jsonl", ".n
 ENDINGS = (*_DELIMITED, *_JSON, *WORKBOOKS, ".parquet")
 
 
-def open_table(path: Path, sheet: str | None = None, expected: Collection[str] = ()) -> Table:
+def open_table(path: Path, expected: Collection[str] = (), **options: Unpack[TableOptions]) -> Table:
     """Only its opening is read now. `expected` has names of columns, which help to find a header."""
-    kind = ending(path)
+    kind, sheet = ending(path), options.get("config")
     if kind not in ENDINGS:
         raise TrainbookError(f"Cannot read {path}. Save it as one of: {', '.join(ENDINGS)}.")
     if kind in WORKBOOKS:

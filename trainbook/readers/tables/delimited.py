@@ -13,7 +13,7 @@ from trainbook.errors import TrainbookError
 from trainbook.readers.tables.grids import QUOTING, Cells, grid_table
 from trainbook.readers.tables.table import Table
 from trainbook.storage.limits import LONGEST_ROW
-from trainbook.storage.text_files import WINDOWS, Watch, encoding_of, ending, open_text, read_lines, too_long
+from trainbook.storage.text_files import Watch, ending, open_text, read_lines, too_long
 
 # Of equally good ones the first wins, since prose is least likely to hold it.
 SEPARATORS = "\t;|,"
@@ -38,8 +38,7 @@ def delimited_table(path: Path, expected: Collection[str]) -> Table:
     def grid(watch: Watch) -> Iterator[tuple[int, Cells]]:
         return islice(_records(path, separator, is_literal, watch), bool(declared), None)
 
-    notes = [f"{path} is not UTF-8, so it is read as Windows-1252."] * (encoding_of(path) == WINDOWS)
-    notes += [
+    notes = [
         f"{path} is read as fields between {separator!r}, though {rival!r} fits as well. If that is the one, "
         f"add a first line of sep={rival}"
         for rival in rivals
