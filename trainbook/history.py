@@ -162,6 +162,7 @@ def _history_of(model: str | None, kind: str, read_again: ReadAgain | None, visi
         return History(kind, unknown=frozenset([ANY_KIND]))
     results = read_json(run.results)
     settings = {name: _located(name, value, run) for name, value in results["settings"].items()}
+    settings["text_column"] = results.get("text_columns", settings.get("text_column"))  # as the run chose them
     history = _history_of(settings["model"], kind, read_again, (*visited, run.path))
     if _is_lost(settings["model"]):
         history = replace(history, unknown=history.unknown | {ANY_KIND})

@@ -1,45 +1,74 @@
 """From the ways that people spell their labels to classes, in order."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 
 NO_LABEL = "-1"
+MOST_FRACTIONAL_CLASSES = 11  # as from 0 to 5 in halves
 # 1,000 may be one or a thousand, so it stays a name.
 _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30}|,(?!\d{3}$)\d{1,30})?|\.\d{1,30})(e[-+]\d\d?)?", re.ASCII)
+# With any other digits after it, a comma may as well part two tags.
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,(0+|50?|25|75)")
 # Among numbers these mean that there is no label. Among words, NA may be North America.
 _GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
 _SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
+_TRUTH_NUMBERS = {"false": "0", "true": "1"}
 
 
 def class_of(spelling: str) -> str:
-    """What all the spellings of one class have in common."""
-    text = " ".join(unicodedata.normalize("NFKC", spelling).replace("\u2212", "-").split()).casefold()
+    """What all the spellings of one class have in common. 5.0 is 5, but section 1.10 is not section 1.1."""
+    text = _visible(unicodedata.normalize("NFKC", spelling).replace("\u2212", "-")).casefold()
     if _NUMBER.fullmatch(text):
-        digits = f"{Decimal(text.replace(',', '.')):f}"
-        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
-        return "0" if digits == "-0" else digits
+        number = Decimal(text.replace(",", "."))
+        return str(int(number)) if number == int(number) else f"{number.normalize() if 'e' in text else number:f}"
     return "" if text in _SHEET_ERRORS else text
+
+
+def classes_of(spellings: Iterable[str]) -> dict[str, str]:
+    """Each spelling's class. Where there is nothing else but 0 and 1, false and true are those."""
+    classes = {spelling: class_of(spelling) for spelling in spellings}
+    found = set(classes.values()) - _GAPS - {"", NO_LABEL}
+    if found & {"0", "1"} and found <= {"0", "1", *_TRUTH_NUMBERS}:
+        return {spelling: _TRUTH_NUMBERS.get(key, key) for spelling, key in classes.items()}
+    return classes
 
 
 def non_classes(trained: Collection[str]) -> set[str]:
     """The values that stand for no label, given the classes that the training rows seem to have."""
-    rest = set(trained) - _GAPS - {""}
-    is_numeric = len(rest) > 1 and all(map(_NUMBER.fullmatch, rest))
-    gaps = {""} | (_GAPS if is_numeric else _GAPS - set(trained))
+    numbers = _numbers(trained)
+    gaps = {""} | (_GAPS if numbers else _GAPS - set(trained))
     # -1 belongs to a scale that ends at 1, or that has other negative numbers.
-    is_scale = is_numeric and (max(map(Decimal, rest)) <= 1 or sum(each[0] == "-" for each in rest) > 1)
-    return gaps if is_scale and NO_LABEL in rest else gaps | {NO_LABEL}
+    is_scale = -1 in numbers and (max(numbers) <= 1 or sum(each < 0 for each in numbers) > 1)
+    return gaps if is_scale else gaps | {NO_LABEL}
+
+
+def is_minus_one_unclear(trained: Collection[str]) -> bool:
+    """Among 0, 1 and 2 it may be the lowest class, or mark a row without a label."""
+    return -1 in _numbers(trained) and NO_LABEL in non_classes(trained)
+
+
+def why_not_classes(spellings: Collection[str]) -> str | None:
+    """What the labels are, with examples, if they are lists of tags or continuous scores."""
+    fractions = [each for each in spellings if "." in class_of(each)]
+    if fractions and len(_numbers(set(map(class_of, spellings)))) > MOST_FRACTIONAL_CLASSES:
+        return f"continuous scores, such as {' and '.join(map(repr, fractions[:2]))}"
+    lists = {each: _tags_in(each) for each in spellings}
+    # The levels of a path such as books|poetry keep their places. A tag comes first in one list, later in another.
+    firsts = {tags[0] for tags in lists.values() if tags}
+    listed = next((each for each, tags in lists.items() if firsts & set(tags[1:])), None)
+    return listed and f"lists of tags, such as {listed!r}"
 
 
 def name_classes(spellings: Mapping[str, int], classes: Collection[str]) -> tuple[dict[str, str], list[str]]:
     """Each class's name, in the classes' order, and a note for each that had several spellings."""
     by_class: dict[str, Counter[str]] = defaultdict(Counter)
-    for spelling, count in sorted(spellings.items()):
-        by_class[class_of(spelling)][spelling] = count
+    for spelling, key in sorted(classes_of(spellings).items()):
+        by_class[key][spelling] = spellings[spelling]
     names = {
         each: _name(each, by_class[each].most_common(1)[0][0]) for each in sorted(classes, key=_natural_order)
     }
@@ -51,11 +80,14 @@ def name_classes(spellings: Mapping[str, int], classes: Collection[str]) -> tupl
     return names, merges
 
 
-def class_finder(names: Sequence[str]) -> Callable[[str], int | None]:
+def class_finder(names: Sequence[str], missing: Iterable[str] = ()) -> Callable[[str], int | None]:
     """From a label, however it is spelt, to its place among a model's `names`. None stands for no label."""
     exact = {name: index for index, name in enumerate(names)}
     by_class = {class_of(name): index for index, name in enumerate(names)}
-    known = dict.fromkeys(non_classes(by_class)) | by_class
+    known = dict.fromkeys([*non_classes(by_class), *map(class_of, missing)]) | by_class
+    for words, numbers in itertools.permutations([["false", "true"], ["0", "1"]]):
+        if sorted(by_class) == numbers:
+            known |= {word: by_class[number] for word, number in zip(words, numbers, strict=True)}
 
     @cache
     def find(spelling: str) -> int | None:
@@ -73,11 +105,32 @@ def _name(key: str, commonest: str) -> str:
     if key in ("true", "false"):
         return key.title()
     is_code = re.fullmatch(r"0\d+", commonest.strip())  # such as 007
-    return key if _NUMBER.fullmatch(key) and not is_code else " ".join(commonest.split())
+    is_plain = "." not in key or "," not in commonest or _DECIMAL_COMMA.fullmatch(commonest.strip())
+    return key if _NUMBER.fullmatch(key) and is_plain and not is_code else _visible(commonest, keeps_joiners=True)
+
+
+def _visible(text: str, keeps_joiners: bool = False) -> str:
+    """Without characters of no width. Joiners do shape a Persian word or an emoji, so a name keeps them inside."""
+    text = re.sub("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]", "", text)
+    text = text.strip("\u200c\u200d") if keeps_joiners else re.sub("[\u200c\u200d]", "", text)
+    return " ".join(text.split())
+
+
+def _numbers(classes: Collection[str]) -> list[Decimal]:
+    """Their values, if they are all numbers."""
+    rest = set(classes) - _GAPS - {""}
+    return list(map(Decimal, rest)) if len(rest) > 1 and all(map(_NUMBER.fullmatch, rest)) else []
+
+
+def _tags_in(spelling: str) -> list[str]:
+    parts = (
+        [spelling] if _DECIMAL_COMMA.fullmatch(spelling.strip()) else re.split(r"[,;|#\n]|['\"] ['\"]", spelling)
+    )
+    return [tag for part in parts if (tag := part.strip(" []{}()'\"").casefold())]
 
 
 def _natural_order(key: str) -> tuple[bool, Decimal, list[str]]:
     """Numbers by value, then words, in which "2 stars" comes before "10 stars"."""
     if _NUMBER.fullmatch(key):
-        return False, Decimal(key), []
+        return False, Decimal(key), [key]
     return True, Decimal(), [part.zfill(30) if part.isdigit() else part for part in re.split(r"(\d+)", key)]

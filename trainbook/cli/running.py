@@ -12,6 +12,7 @@ from trainbook.launchers.ending import conclude
 from trainbook.launchers.layout import Layout
 from trainbook.launchers.local import launch
 from trainbook.launchers.parameters import checked_values
+from trainbook.settings.reading import FileOptions
 from trainbook.storage.files import read_json
 from trainbook.storage.run_folder import RunFolder
 
@@ -23,7 +24,8 @@ def run(arguments: argparse.Namespace, argv: list[str]) -> int:
     values = checked_values(notebook, parameters)
     layout = Layout.from_environment(arguments.workers)
     output_dir = values.get("output_dir")
-    if parameters.keys() == {"output_dir", "predict"} and _predict_without_notebook(path.stem, **parameters):
+    is_prediction = parameters.keys() - FileOptions.__annotations__ == {"output_dir", "predict"}
+    if is_prediction and _predict_without_notebook(path.stem, **parameters):
         return 0
     folder = None
     if layout.is_first_node:
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace, argv: list[str]) -> int:
     return outcome.exit_code
 
 
-def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any) -> bool:
+def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any, **reading: Any) -> bool:
     """A finished run needs neither its notebook nor its data. False where only a user's notebook can tell how."""
     folder = RunFolder(str(output_dir))
     held = read_json(folder.results).get("notebook") if folder.finished_settings() else None
@@ -59,5 +61,5 @@ def _predict_without_notebook(notebook: str, output_dir: Any, predict: Any) -> b
     from trainbook.predicting import commands  # which brings in torch
 
     start_up.collect_as_usual()
-    commands.predict(folder.path, str(predict))
+    commands.predict(folder.path, str(predict), reading=reading)
     return True

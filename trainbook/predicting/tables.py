@@ -1,5 +1,6 @@
 """The rows that a saved model is to answer: a table, the lines of a text file, or a folder of .txt files."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,10 +16,10 @@ from trainbook.readers.fields import Field, SkipRow
 from trainbook.readers.labelled_texts import TEXT_FIELDS
 from trainbook.readers.layout import Columns, Layout
 from trainbook.readers.sources import text_files_table
-from trainbook.readers.tables import Table, open_table
-from trainbook.readers.tables.table import Row, Rows
+from trainbook.readers.tables import ENDINGS, Table, open_table
+from trainbook.readers.tables.table import JOINED, Row, lines_table
 from trainbook.settings.reading import TableOptions
-from trainbook.storage.text_files import Watch, ending, read_lines
+from trainbook.storage.text_files import ending, read_lines
 
 BATCH_SIZE = 16
 # From some rows' input fields to each row's answers.
@@ -34,13 +35,13 @@ def existing_path(source: str) -> Path:
 
 def open_inputs(source: str, options: TableOptions, header_names: list[str], may_be_lines: bool) -> Table:
     """Lines and whole files are the column `text`."""
-    path = existing_path(source)
+    path, encoding = existing_path(source), options.get("encoding")
     if path.is_dir():
         if not (files := files_under(path, TEXTS)):
             raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
-        table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files])
-    elif ending(path) == ".txt" and may_be_lines and not _names_a_column(path, header_names):
-        table = Table(str(path), lambda watch: _lines(path, watch), unit="line")
+        table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files], encoding)
+    elif may_be_lines and _holds_plain_lines(path, header_names, options):
+        table = lines_table(path, encoding, lambda line: {"text": line})
     else:
         table = open_table(path, header_names, **options)
     if not table.opening:
@@ -56,25 +57,29 @@ def open_texts(
     label_column: str | None = None,
 ) -> tuple[Table, Layout, Columns]:
     """For a model of one or two texts, whose columns may be told by what they hold."""
-    table = open_inputs(source, options or {}, [*trained_on, *given_names(given)], len(trained_on) == 1 and not given)
+    names = [part for name in (*trained_on, *given_names(given)) for part in name.split(JOINED)]
+    table = open_inputs(source, options or {}, names, len(trained_on) == 1 and not given)
     is_named = label_column and not label_column.startswith("column ")
     no_texts = {"file", find_column(str(label_column), table.columns) if is_named else None}
-    found = columns_like(trained_on, table, [name for name in table.columns if name not in no_texts], given)
+    found = columns_like(
+        trained_on, table, [name for name in table.columns + table.nested_columns if name not in no_texts], given
+    )
     columns = dict(zip(TEXT_FIELDS, found, strict=False))
     return table, Layout([Field(name) for name in columns]), columns
 
 
 def columns_like(trained_on: list[str], table: Table, candidates: list[str], given: TextColumns) -> list[str]:
     """Those that the user gave, or else those of the same names, or else the only ones that hold text."""
-    columns = given_texts(table, given) or list(filter(None, (find_column(n, table.columns) for n in trained_on)))
+    columns = given_texts(table, given) or list(filter(None, map(table.find, trained_on)))
     if not given and (len(columns) < len(trained_on) or any(name.startswith("column ") for name in trained_on)):
         prose = [name for name in candidates if holds_prose(table, name)]
-        columns = find_texts(table, candidates) if len(prose) <= len(trained_on) else []
+        if sorted(prose) != sorted(columns) or not prose:
+            columns = find_texts(table, candidates) if len(prose) <= len(trained_on) else []
     if len(columns) != len(trained_on):
-        raise TrainbookError(
-            f"The model reads {' and '.join(map(repr, trained_on))}, and {table.source} has the columns "
-            f"{', '.join(map(repr, table.columns[:30]))}. Give it a header with the model's names, or set "
-            f"text_column to {'two' if len(trained_on) > 1 else 'one'} of them."
+        wanted = "two" if len(trained_on) > 1 else "one"
+        raise table.ask(
+            f"The model reads {' and '.join(map(repr, trained_on))}, which {table.source} lacks.",
+            f"Give it a header with the model's names, or set text_column to {wanted} of them.",
         )
     return columns
 
@@ -85,7 +90,7 @@ def check_rows(table: Table, layout: Layout, columns: Columns) -> list[str]:
     for place, record in table.rows("checking"):
         count += _inputs_of(record, layout, columns, table, place) is not None
         is_bytes |= {name: is_bytes.get(name) or isinstance(value, bytes) for name, value in record.items()}
-    named = " and ".join(repr(column) for column in columns.values() if column in is_bytes)
+    named = " and ".join(repr(column) for column in columns.values() if table.find(column) or column in is_bytes)
     if not count:
         raise TrainbookError(f"{table.source} has no {layout.fields[0].name} in {named}. Give it some.")
     say("\n".join([*table.notes, f"To predict: {count:,} rows from {named} of {table.source}."]))
@@ -116,13 +121,10 @@ def _inputs_of(record: Row, layout: Layout, columns: Columns, table: Table, plac
         return None
 
 
-def _names_a_column(path: Path, names: list[str]) -> bool:
-    """Or has tabs. Otherwise its commas are part of its texts."""
-    first = next(filter(str.strip, read_lines(path)), "")
-    cells = first.replace(";", ",").replace("|", ",").split(",")
-    return "\t" in first.strip() or bool({*map(plain_name, names), "text"} & set(map(plain_name, cells)))
-
-
-def _lines(path: Path, watch: Watch) -> Rows:
-    for number, line in enumerate(read_lines(path, watch), start=1):
-        yield number, {"text": line.strip()}
+def _holds_plain_lines(path: Path, names: list[str], options: TableOptions) -> bool:
+    """Unless its first line names a column or has tabs, a text file's commas are part of its texts."""
+    if ending(path) in set(ENDINGS) - {".txt"} or options.get("separator") or options.get("header"):
+        return False
+    first = next(filter(str.strip, read_lines(path, encoding=options.get("encoding"))), "").strip()
+    cells = set(map(plain_name, re.split("[,;|]", first)))
+    return not re.search(r'\t|^__label__|^\[?\{"', first) and not {*map(plain_name, names), "text"} & cells

@@ -113,7 +113,7 @@ class Task:
         return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in batch.items()}
 
     def options_for(self, data: str) -> TableOptions:
-        """How to read it. The run's own sheet, encoding and so on hold only for the data that they were given for."""
+        """How to read it. The run's own sheet, encoding and so on hold for the run's own data alone."""
         own = self.settings if data == self.settings["data"] else {}
         return table_options({**own, **self.reading})
 

@@ -1,6 +1,6 @@
 """A saved classifier of texts, or of pairs of them, in use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,17 +18,20 @@ from trainbook.predicting import Evaluation, Predictions, Task, commands
 from trainbook.predicting.tables import BATCH_SIZE, answer_each_row, check_rows, columns_like, open_texts
 from trainbook.progress import Progress, say
 from trainbook.readers import SkipRow
-from trainbook.readers.column_names import find_column
-from trainbook.readers.columns import TextColumns
+from trainbook.readers.columns import TextColumns, given_names
 from trainbook.readers.labelled_texts import TEXT_FIELDS, TextLayout
 from trainbook.readers.layout import Columns
-from trainbook.readers.tables import Table
+from trainbook.readers.tables.table import JOINED, Table
 from trainbook.storage.files import read_json
 
 
 def check_texts(source: str, text_columns: list[str]) -> None:
     """Read it to its end, so that a fault in it is found before training and not after."""
-    check_rows(*open_texts(source, text_columns))
+    try:
+        check_rows(*open_texts(source, text_columns))
+    except TrainbookError as error:
+        advice = "Here that parameter would apply to data. For this file, give it to trainbook predict later."
+        raise TrainbookError(f"{error}\n{advice}" if "first rows" in str(error) else str(error)) from None
 
 
 def predict_texts(run_dir: str | Path, source: str) -> pd.DataFrame:
@@ -46,7 +49,7 @@ class TextClassifier(Task):
             self._label_column,
             is_label_given,
             self._text_columns,
-            self.label_names,
+            class_finder(self.label_names, given_names(self.settings.get("missing_labels"))),
         )
         new, score = self.rows_to_score(data, layout), self._metrics()
         predicted: list[int] = []
@@ -130,18 +133,18 @@ class _TextsToScore(TextLayout):
         label_column: str | None,
         is_label_given: bool,
         reads: list[str],
-        names: list[str],
+        find_class: Callable[[str], int | None],
     ) -> None:
         super().__init__(text_column, label_column)
-        self._is_label_given, self._reads, self._find_class = is_label_given, reads, class_finder(names)
+        self._is_label_given, self._reads, self._find_class = is_label_given, reads, find_class
 
     def header_names(self) -> list[str]:
-        return [*self._reads, *super().header_names()]
+        return [*(part for name in self._reads for part in name.split(JOINED)), *super().header_names()]
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
         if (label := self.label_column) and not self._is_label_given:
-            self.label_column = None if label.startswith("column ") else find_column(label, table.columns)
-        others = [name for name in table.columns if name != self.label_column]
+            self.label_column = None if label.startswith("column ") else table.find(label)
+        others = [name for name in table.columns + table.nested_columns if name != self.label_column]
         self.text_column = columns_like(self._reads, table, others, self.text_column)
         return super().choose_columns(table, trained_on)
 

@@ -1,5 +1,6 @@
 """One pass over the tables: the rows go to a file, and only a few numbers for each stay in memory."""
 
+import math
 import sys
 from array import array
 from collections import Counter, defaultdict
@@ -12,13 +13,20 @@ import pandas as pd
 import pyarrow as pa
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.labels import class_of
+from trainbook.readers.columns import given_column
 from trainbook.readers.fields import arrow_type
-from trainbook.readers.tables.table import Row, Table
+from trainbook.readers.tables.table import Row, Table, is_blank, value_in
+from trainbook.readers.times import as_times
+from trainbook.settings.reading import RowOptions
 
 if TYPE_CHECKING:
     from trainbook.readers.layout import Layout
 
-Example = tuple[Table, int | str, Row]  # a checked row, after its table and its place there
+Example = tuple[
+    Table, int | str, Row, Row
+]  # a table, a place in it, the checked row, and the record as it was read
+_FEW_ROWS = 3  # which may be skipped however small the data is
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 10_000_000
 
 
@@ -53,17 +61,28 @@ class CheckedRows:
     """`index` has each row's `split` and its layout's marks, under the row's number in the order of reading."""
 
     def __init__(
-        self, file: Path, tables: dict[str, list[Table]], layout: "Layout", trained_on: Sequence[str]
+        self,
+        file: Path,
+        tables: dict[str, list[Table]],
+        layout: "Layout",
+        trained_on: Sequence[str],
+        options: RowOptions,
     ) -> None:
         self._file, self._layout, self.report = file, layout, Report()
+        self._skipped = Counter[str]()  # by split, and only those that the user may not have meant
         tables = {split: list(map(layout.unnested, shards)) for split, shards in tables.items()}
         self.first = tables["train"][0]
+        given = {"given_group": options.get("group_column"), "time": options.get("time_column")}
+        self._marking = {
+            mark: given_column(self.first, column, f"{mark.removeprefix('given_')}_column")
+            for mark, column in given.items() if column
+        }  # fmt: skip
         self.columns = layout.choose_columns(self.first, trained_on)
         self.input_columns = [self.columns[field.name] for field in layout.inputs if field.name in self.columns]
         self._schema = pa.schema([(field.name, arrow_type(field.holds)) for field in layout.fields])
         self._tables: list[Table] = []
         self._places: list[int | str] = []
-        self._names: dict[str, list[str]] = {"split": [], "label": []}
+        self._names: dict[str, list[str]] = {name: [] for name in ("split", "label", *self._marking)}
         self._numbers: dict[str, array[int]] = defaultdict(lambda: array("Q"), hash=array("Q"))
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, self._schema) as writer:
             for batch in in_batches(self._values(tables)):
@@ -72,6 +91,10 @@ class CheckedRows:
             {name: pd.Series(values, dtype=object) for name, values in self._names.items()}
             | {name: np.asarray(values, np.uint64) for name, values in self._numbers.items()}
         )
+        if "time" in self.index:
+            times = self.index["time"][self.index["split"] == "train"]
+            self.index["time"] = as_times(times[times != ""], self.where)
+            self.skip("no time", self.index.index.isin(times.index[times == ""]))
 
     def where(self, row: int) -> str:
         return self._tables[row].where(self._places[row])
@@ -83,6 +106,29 @@ class CheckedRows:
     def count(self, name: str, meaning: str, is_counted: pd.Series) -> None:
         rows = self.index.index[is_counted]
         self.report.count(name, meaning, self.where(rows[0]) if len(rows) else "", len(rows))
+
+    def skip(self, reason: str, is_skipped: Any, is_meant: bool = False) -> None:
+        skipped, self.index = self.index[is_skipped], self.index[~is_skipped]
+        self.report.skip(reason, self.where(skipped.index[0]) if len(skipped) else "", len(skipped))
+        self._skipped.update([] if is_meant else skipped["split"])
+
+    def refuse_many_skipped(self, data: str, most_share: float) -> None:
+        """A held-out split may have no usable row at all, since its labels may be secret."""
+        kept = Counter(self.index["split"])
+        for split, count in self._skipped.items():
+            is_many = count > most_share * (count + kept[split]) and (count > _FEW_ROWS or not most_share)
+            if (is_many and kept[split]) or not kept["train"]:
+                problem = f"{count:,} of the {count + kept[split]:,} {split} rows of {data} would be skipped."
+                allowed = math.ceil(100 * count / max(count + kept[split], 1)) / 100
+                fix = (
+                    f"set max_skipped_share to {allowed:g} to go without them"
+                    if kept[split]
+                    else "choose other columns"
+                )
+                lines = [f"{problem} Correct them, or {fix}.", *self.report.lines, self.first.preview()]
+                if self.report.counts["an_unsaved_formula"]:
+                    lines.insert(1, "To give formulas their values, open the workbook and save it again.")
+                raise TrainbookError("\n".join(lines))
 
     def count_copies(self, noun: str) -> None:
         index, copies = self.index, self.index.groupby("hash")
@@ -109,7 +155,7 @@ class CheckedRows:
         for split, shards in tables.items():
             for note in (note for table in shards for note in table.notes):
                 self.report.tell(note)
-            for table, place, row in self._layout.examples(split, shards, self.columns, self.report):
+            for table, place, row, record in self._layout.examples(split, shards, self.columns, self.report):
                 marks = self._layout.marks(row)
                 self._tables.append(table)
                 self._places.append(place)
@@ -117,7 +163,13 @@ class CheckedRows:
                 self._names["label"].append(sys.intern(marks.pop("label")))  # so that a label is held once
                 for name, number in marks.items():
                     self._numbers[name].append(number)
+                for mark, column in self._marking.items():
+                    value = value_in(record, column if column in record else table.find(column) or column)
+                    text = "" if is_blank(value) else str(value).strip()
+                    self._names[mark].append(text if mark == "time" else sys.intern(class_of(text)))
                 yield [row[name] for name in names]
+            left_out = self.report.left_out
+            self._skipped[split] = left_out.total() - left_out["duplicates"] - self._skipped.total()
 
     def _as_arrow(self, batch: list[list[Any]]) -> pa.RecordBatch:
         try:

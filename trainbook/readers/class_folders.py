@@ -58,6 +58,13 @@ class ClassFolders:
             )
 
 
+def text_kind(root: Path, table_endings: Collection[str]) -> FileKind:
+    """Without a .txt file in any folder, the texts are whatever is there, as in an archive of mails."""
+    endings = {ending(file) for folder in entries(root) if folder.is_dir() for file in _walk(folder, ())}
+    others = endings - set(table_endings)
+    return TEXTS if ".txt" in endings or not others else FileKind("text files", others)
+
+
 def files_under(path: Path, kind: FileKind) -> list[Path]:
     return [file for file in _walk(path, ()) if ending(file) in kind.endings]
 

@@ -4,17 +4,19 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-TEXT_NAMES = ("text", "review", "sentence", "content", "comment", "body", "message", "tweet", "question")
+_TEXTS = "text review sentence content comment body message tweet question answer response remark feedback"
+TEXT_NAMES = {name + plural for name in _TEXTS.split() for plural in ("", "s")}
 LABEL_NAMES = ("label", "labels", "stars", "rating", "class", "category", "sentiment", "target")
 PAIR_NAMES = (
     *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
     *((f"{name}a", f"{name}b") for name in ("sentence", "text")),
     ("text", "textpair"),
+    ("1string", "2string"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
     ("question", "passage"),
 )
-USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *(name for pair in PAIR_NAMES for name in pair), "context", "answer"}
+USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *(name for pair in PAIR_NAMES for name in pair), "context"}
 
 
 def words_of(name: str) -> list[str]:
@@ -24,6 +26,11 @@ def words_of(name: str) -> list[str]:
 
 def plain_name(name: str) -> str:
     return "".join(words_of(name))
+
+
+def word_count(text: str) -> float:
+    """Chinese, Japanese and Thai have no spaces, so there a character counts for half a word."""
+    return len(text.split()) + sum(each >= "\u3000" or "\u0e00" <= each < "\u0f00" for each in text[:50]) / 2
 
 
 def find_column(name: str, columns: Iterable[str]) -> str | None:

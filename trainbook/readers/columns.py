@@ -1,17 +1,18 @@
 """Which columns hold the text and the label: by the user's word, by their names, or else by what they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from trainbook.errors import TrainbookError
-from trainbook.readers.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, find_column, plain_name, words_of
+from trainbook.labels import class_of
+from trainbook.readers.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, plain_name, word_count, words_of
 from trainbook.readers.fields import Field
-from trainbook.readers.tables import Table
-from trainbook.readers.tables.table import is_blank
+from trainbook.readers.tables.table import JOINED, Table, is_blank, value_in
 
 TextColumns = str | Sequence[str] | None
 _ID_WORDS = {"id", "idx", "index", "uuid", "url", "date", "time", "timestamp"}
 _LONGEST_LABEL = 100
+_TEXT_FIX = "Set text_column to one, or to two for a pair; or set join_columns to read several as one text."
 
 
 def given_names(given: TextColumns) -> list[str]:
@@ -21,97 +22,103 @@ def given_names(given: TextColumns) -> list[str]:
     return list(given or [])
 
 
+def given_column(table: Table, name: str, parameter: str) -> str:
+    if (column := table.find(name)) is None:
+        raise table.ask(f"{table.source} has no column {name!r}.", f"Set {parameter} to one of them.")
+    return column
+
+
+def given_texts(table: Table, given: TextColumns) -> list[str]:
+    names = [given] if isinstance(given, str) and table.find(given) else given_names(given)
+    texts = list(dict.fromkeys(given_column(table, name, "text_column") for name in names))
+    if len(texts) > 2:
+        raise TrainbookError(f"text_column names {len(texts)} columns. {_TEXT_FIX}")
+    return texts
+
+
 def column_for(field: Field, table: Table, first_choice: str | None) -> str:
     """An optional field that is not found gets its own name, which a later row of JSON may still bring."""
     if field.column is not None:
-        return _given(table, field.column, f"{field.name}_column")
+        return given_column(table, field.column, f"{field.name}_column")
     for names in (filter(None, [first_choice]), [field.name], field.usual_names):
-        found = {find_column(name, table.columns) for name in names} - {None}
-        if len(found) == 1:
+        if len(found := set(map(table.find, names)) - {None}) == 1:
             return str(found.pop())
     if found or field.required:
-        raise TrainbookError(
-            f"Cannot tell which column of {table.source} holds the {field.name}. {_listed(table)} "
-            f"Set {field.name}_column."
-        )
+        problem = f"Cannot tell which column of {table.source} holds the {field.name}."
+        raise table.ask(problem, f"Set {field.name}_column.")
     return field.name
 
 
-def choose_columns(table: Table, text: TextColumns, label: str | None) -> tuple[list[str], str]:
-    """One or two columns of text, and the column of labels."""
+def choose_columns(
+    table: Table, text: TextColumns, label: str | None, taken: Collection[str | None] = ()
+) -> tuple[list[str], str]:
+    """One or two columns of text, and the column of labels. Those that are `taken` have another use."""
     texts = given_texts(table, text)
-    label = None if label is None else _given(table, label, "label_column")
-    if label in texts:
-        raise TrainbookError(f"The text and the label need a column each in {table.source}. {_listed(table)}")
-    label = label or _label_by_name(table, [column for column in table.columns if column not in texts])
-    texts = texts or find_texts(table, [column for column in table.columns if column != label])
+    label = None if label is None else given_column(table, label, "label_column")
+    used = [part for column in texts for part in (column, *column.split(JOINED))]
+    if label in used:
+        raise table.ask(f"The text and the label need a column each in {table.source}.", "Set label_column.")
+    used += [table.find(name) or name for name in taken if name]
+    free = [column for column in table.columns + table.nested_columns if column not in used]
+    label = label or _label_by_name(table, free)
+    texts = texts or find_texts(table, [column for column in free if column != label])
+    others = [column for column in free if column not in texts and _holds_single_values(table, column)]
     if texts and label is None:
-        others = [column for column in table.columns if column not in texts]
-        label = _only(others) or _only([column for column in others if _holds_classes(table, column)])
-    if not texts or label is None:
-        wanted = ["text_column"] * (not texts) + ["label_column"] * (label is None)
-        fix = (
-            f"Set {' and '.join(wanted)}."
-            if len(table.columns) > 1
-            else "It needs a text and a label in each row."
-        )
-        raise TrainbookError(f"Cannot tell which columns of {table.source} to use. {_listed(table)} {fix}")
-    return texts, label
+        others = [each for each in others if not _is_overflow(table, each)]
+        likely = [each for each in others if _holds_classes(table, each) or "score" in words_of(each)]
+        label = _only(others) or _only(likely)
+    if texts and label is not None:
+        return texts, label
+    fixes = [_TEXT_FIX] * (not texts) + ["Set label_column."] * (label is None)
+    if len(table.columns + table.nested_columns) == 1:
+        fixes = ["Each row needs a text and a label. Put a tab between them, or set separator to what is there."]
+    elif label is None and sum({*map(class_of, _values(table, each))} == {"0", "1"} for each in others) > 1:
+        fixes.append("Several columns of 0 and 1 are tags, and a classifier learns one such column at a time.")
+    raise table.ask(f"Cannot tell which columns of {table.source} to use.", " ".join(fixes))
 
 
 def choose_text(table: Table, given: str | None) -> str:
     """For a corpus, which has one column of text."""
     if given is not None:
-        return _given(table, given, "text_column")
-    found = [column for column in table.columns if plain_name(column) == "text"] or find_texts(
-        table, table.columns
-    )
-    if len(found) != 1:
-        raise TrainbookError(
-            f"Cannot tell which column of {table.source} to use. {_listed(table)} Set text_column."
-        )
+        return given_column(table, given, "text_column")
+    found = [column for column in table.columns if plain_name(column) == "text"]
+    if len(found := found or find_texts(table, table.columns + table.nested_columns)) != 1:
+        raise table.ask(f"Cannot tell which column of {table.source} to use.", "Set text_column.")
     return found[0]
 
 
 def find_texts(table: Table, candidates: list[str]) -> list[str]:
-    """One column, a pair, or none if that would be a guess."""
+    """A pair under a benchmark's names, or the one clear column of text, or none."""
     for pair in PAIR_NAMES:
-        if len(found := list(filter(None, (find_column(name, candidates) for name in pair)))) == 2:
-            return found
+        if len(found := [column for name in pair if (column := table.find(name)) in candidates]) == 2:
+            return list(map(str, found))
     worded = [column for column in candidates if _holds_words(table, column)]
-    named = [column for column in worded if plain_name(column) in TEXT_NAMES]
-    prose = [column for column in worded if holds_prose(table, column)]
+    if exact := [column for column in worded if plain_name(column) == "text"]:
+        return exact if len(exact) == 1 else []
+    named = [column for column in candidates if plain_name(column.rpartition(".")[2]) in TEXT_NAMES]
+    if likely := [column for column in worded if column in named or holds_prose(table, column)]:
+        best = max(likely, key=lambda column: sum(map(len, set(_values(table, column)))))
+
+        def is_rival(column: str) -> bool:
+            if best in named:  # a survey's few questions are not the text, but its answers are
+                return column in named and not _holds_classes(table, column)
+            return not _is_overflow(table, column)
+
+        return [] if any(is_rival(column) for column in likely if column != best) else [best]
     unrepeated = [column for column in worded if not _holds_classes(table, column) and not _is_id(column)]
-    for found in ([column for column in named if column in prose], named, prose):
-        if found:
-            return found if len(found) == 1 or (len(found) == 2 and set(found) <= set(prose)) else []
-    wordless = [column for column in candidates if plain_name(column) in TEXT_NAMES]
-    return next((found for found in (unrepeated, worded, wordless) if len(found) == 1), [])
+    found = (unrepeated or worded) + [column for column in named if _holds_single_values(table, column)]
+    return list(map(str, found)) if len(found) == 1 else []
 
 
 def holds_prose(table: Table, column: str) -> bool:
-    values = _values(table, column)
+    """Names and dates have several words too, but few that are neither capitalized nor numbers."""
     if not _holds_words(table, column) or _is_id(column):
         return False
-    # Chinese and Japanese have no spaces, so there a character counts for half a word.
-    words = fmean(len(value.split()) + sum(each >= "\u3000" for each in value[:50]) / 2 for value in values)
-    return words >= 3 and (words >= 8 or len(set(values)) > min(len(values) / 4, 50))
-
-
-def given_texts(table: Table, given: TextColumns) -> list[str]:
-    names = [given] if isinstance(given, str) and find_column(given, table.columns) else given_names(given)
-    texts = list(dict.fromkeys(_given(table, name, "text_column") for name in names))
-    if len(texts) > 2:
-        raise TrainbookError(f"text_column names {len(texts)} columns. Give one, or two for a pair.")
-    return texts
-
-
-def _given(table: Table, name: str, parameter: str) -> str:
-    if (column := find_column(name, table.columns)) is None:
-        raise TrainbookError(
-            f"{table.source} has no column {name!r}. {_listed(table)} Set {parameter} to one of them."
-        )
-    return column
+    values = _values(table, column)
+    words = [[word for word in value[:200].split() if any(map(str.isalpha, word))] for value in values]
+    plain = fmean(word_count(" ".join(word for word in each if not word.istitle())) for each in words)
+    length = fmean(word_count(" ".join(each)) for each in words)
+    return length >= 8 or ((plain >= 2 or length >= 5) and len(set(values)) > min(len(values) / 4, 50))
 
 
 def _label_by_name(table: Table, candidates: list[str]) -> str | None:
@@ -130,11 +137,15 @@ def _label_by_name(table: Table, candidates: list[str]) -> str | None:
 def _holds_words(table: Table, column: str) -> bool:
     values = _values(table, column)
     with_letters = sum(any(map(str.isalpha, value)) for value in values)
-    return _holds_single_values(table, column) and with_letters > len(values) / 2
+    is_text = all(not isinstance(value_in(row, column), list | dict | bytes) for row in table.opening[:10])
+    return is_text and with_letters > len(values) / 2
 
 
 def _holds_single_values(table: Table, column: str) -> bool:
-    return all(not isinstance(row.get(column), list | dict | bytes) for row in table.opening[:10])
+    """Or lists of them, in which labelling tools put even one label."""
+    values = [value_in(row, column) for row in table.opening[:10]]
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return bool(items) and all(not isinstance(item, list | dict | bytes) for item in items)
 
 
 def _holds_classes(table: Table, column: str) -> bool:
@@ -143,18 +154,18 @@ def _holds_classes(table: Table, column: str) -> bool:
     return bool(kinds) and len(kinds) <= max(len(values) / 2, 2) and max(map(len, kinds)) <= _LONGEST_LABEL
 
 
+def _is_overflow(table: Table, column: str) -> bool:
+    """A column with no name, into which a few texts have spilled at their commas."""
+    return column.startswith(("column ", "Unnamed: ")) and len(_values(table, column)) < len(table.opening) / 4
+
+
 def _is_id(column: str) -> bool:
     return bool(_ID_WORDS & set(words_of(column)[-1:]))
 
 
 def _values(table: Table, column: str) -> list[str]:
-    return [str(row[column]).strip() for row in table.opening if not is_blank(row.get(column))]
+    return [str(value).strip() for row in table.opening if not is_blank(value := value_in(row, column))]
 
 
 def _only(columns: list[str]) -> str | None:
     return columns[0] if len(columns) == 1 else None
-
-
-def _listed(table: Table) -> str:
-    shown = [repr(column if len(column) <= 40 else column[:39] + "…") for column in table.columns[:30]]
-    return f"Its columns are: {', '.join(shown)}{' and more' * (len(table.columns) > 30)}."

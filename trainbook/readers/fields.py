@@ -12,7 +12,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from trainbook.labels import class_of
-from trainbook.readers.tables.table import is_blank
+from trainbook.readers.tables.table import Unreadable, is_blank
 from trainbook.storage.structures import parse_json
 
 _ARROW_TYPES = {str: pa.string(), Path: pa.string(), float: pa.float64(), int: pa.int64()}
@@ -62,6 +62,8 @@ class Field:
         """The checked value of a cell of the file `source`."""
         if is_blank(value):
             return self.default
+        if isinstance(value, Unreadable):
+            raise SkipRow(value.reason)
         if self.holds is Path:
             value = (Path(source).parent / Path(as_text(value)).expanduser()).absolute()
         elif isinstance(self.holds, _NESTED) and isinstance(value, str):

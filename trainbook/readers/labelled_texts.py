@@ -1,10 +1,11 @@
 """Texts with one class each: find the columns, name the classes, and say what is odd about them."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import datasets
 import pandas as pd
@@ -13,13 +14,22 @@ import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
-from trainbook.labels import NO_LABEL, class_of, name_classes, non_classes
+from trainbook.labels import (
+    NO_LABEL,
+    class_of,
+    classes_of,
+    is_minus_one_unclear,
+    name_classes,
+    non_classes,
+    why_not_classes,
+)
 from trainbook.readers.checked_rows import CheckedRows, Report
-from trainbook.readers.columns import TextColumns, choose_columns, given_names, holds_prose
+from trainbook.readers.columns import TextColumns, choose_columns, given_column, given_names, holds_prose
 from trainbook.readers.fields import Field, SkipRow, single
 from trainbook.readers.layout import Columns, Layout, hash_of
 from trainbook.readers.rows import read_rows
-from trainbook.readers.tables.table import Row, Table
+from trainbook.readers.tables.table import JOINED, Row, Table
+from trainbook.settings.reading import RowOptions
 from trainbook.storage.limits import MOST_CLASSES
 
 TEXT_FIELDS = ("text", "text_pair")
@@ -56,16 +66,32 @@ def read_labelled_texts(
     label_column: str | None = None,
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
+    join_columns: TextColumns = None,
+    missing_labels: str | Sequence[str] | None = None,
+    labels_are_classes: bool = False,
+    **options: Unpack[RowOptions],
 ) -> LabelledTexts:
-    """As `read_rows` does, with columns that are found by their names or by what they hold."""
+    """As `read_rows` does, with columns that are found by their names or by what they hold.
+
+    `join_columns` are read as one text. Rows with one of the `missing_labels` are skipped. `labels_are_classes`
+    takes each value for a class, though it may look like a score, a list of tags or the mark of no label.
+    """
+    if join_columns and text_column:
+        raise TrainbookError("Set either text_column, for one text or a pair, or join_columns, and not both.")
+    layout = TextLayout(text_column, label_column, given_names(join_columns), given_names(missing_labels))
+    layout.are_classes, layout.taken = (
+        labels_are_classes,
+        [options.get("group_column"), options.get("time_column")],
+    )
     read = read_rows(
         data,
-        TextLayout(text_column, label_column),
+        layout,
         seed=seed,
         model=model,
         config=config,
         max_train_examples=max_train_examples,
         max_eval_examples=max_eval_examples,
+        **options,
     )
     return LabelledTexts(
         splits=read.splits,
@@ -86,12 +112,19 @@ class TextLayout(Layout):
 
     noun = "text"
 
-    def __init__(self, text_column: TextColumns, label_column: str | None) -> None:
+    def __init__(
+        self,
+        text_column: TextColumns,
+        label_column: str | None,
+        joined: Sequence[str] = (),
+        missing: Sequence[str] = (),
+    ) -> None:
         label = Field("label", convert=_spelling_of, default="", role="target")
         super().__init__([Field("text"), label], check_row=self._check_row)
         self.text_column, self.label_column = text_column, label_column
+        self.joined, self.missing, self.are_classes = joined, sorted(map(class_of, missing)), False
+        self.taken: list[str | None] = []
         self._class_by_spelling: dict[str, str] = {}
-        self._classes: set[str] = set()
         self._names: dict[str, str] = {}  # each class's name, in the classes' order
         self._numbers: dict[str, int] = {}
 
@@ -99,12 +132,14 @@ class TextLayout(Layout):
         return history_of(model, "labelled texts", reading_again(read_labelled_texts)).learning_only_in_steps()
 
     def header_names(self) -> list[str]:
-        return [*given_names(self.text_column), *filter(None, [self.label_column])]
+        return [*given_names(self.text_column), *self.joined, *filter(None, [self.label_column])]
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
-        if self.text_column is None and trained_on and set(trained_on) <= set(table.columns):
+        if self.joined:
+            self.text_column = [JOINED.join(given_column(table, name, "join_columns") for name in self.joined)]
+        if self.text_column is None and trained_on and all(map(table.find, trained_on)):
             self.text_column = trained_on
-        texts, self.label_column = choose_columns(table, self.text_column, self.label_column)
+        texts, self.label_column = choose_columns(table, self.text_column, self.label_column, self.taken)
         if len(texts) == 2:
             self.fields.insert(1, Field("text_pair", default=""))
         return dict(zip(TEXT_FIELDS, texts, strict=False)) | {"label": self.label_column}
@@ -114,16 +149,16 @@ class TextLayout(Layout):
         return {"hash": hash_of("\0".join(texts).lower()), "label": label}
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
-        if not (rows.index["split"] == "train").any():
-            named = " or ".join(map(repr, rows.input_columns))
-            raise TrainbookError(f"Column {named} of {data} is empty in every training row. Check text_column.")
         spellings = rows.index["label"].value_counts().to_dict()
-        if declared := rows.first.class_names.get(rows.columns["label"]):  # such names stay as they are
-            self._class_by_spelling = {each: each for each in spellings}
+        declared = rows.first.class_names.get(rows.columns["label"])  # such names stay as they are
+        self._class_by_spelling = {each: each for each in spellings} if declared else classes_of(spellings)
         rows.index = rows.index.assign(
             spelling=rows.index["label"], label=rows.index["label"].map(self._class_by_spelling)
         )
-        trained = _drop_unlabelled(rows, is_declared=bool(declared))
+        missing = [each for each in spellings if class_of(each) in self.missing]
+        rows.skip("no label", rows.index["spelling"].isin(missing), is_meant=True)
+        trained = _drop_unlabelled(rows, bool(declared), self.are_classes)
+        self._refuse_what_is_no_class([] if declared else rows.index["spelling"].unique().tolist(), f"{data}: ")
         _check_classes(data, rows, trained)
         merges: list[str] = []
         if declared:
@@ -143,7 +178,8 @@ class TextLayout(Layout):
 
     def check_splits(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> None:
         if splits["train"]["label"].nunique() < 2:
-            raise TrainbookError(f"max_train_examples of {len(splits['train'])} leaves one class. Raise it.")
+            fix = "Raise max_train_examples, or check any group_column and time_column."
+            raise TrainbookError(f"The {len(splits['train'])} training rows have one class. {fix}")
         _describe_classes(splits, self._names, rows.report)
 
     def describe(self, rows: CheckedRows) -> str:
@@ -152,7 +188,7 @@ class TextLayout(Layout):
             others = (column for column in table.columns if column not in rows.columns.values())
             if other := next((column for column in others if holds_prose(table, column)), None):
                 rows.report.tell(
-                    f"{other!r} is text too. To read both as a pair, set text_column to {[other, *texts]}."
+                    f"{other!r} is text too. To read both as one, set join_columns to {[other, *texts]}."
                 )
         chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
         return f"{chosen}, {len(self._names)} classes from {self.label_column!r}"
@@ -163,7 +199,11 @@ class TextLayout(Layout):
         return batch.drop_columns("label").append_column("label", pa.array(numbers, pa.int64()))
 
     def fingerprint(self, rows: Iterable[tuple[str, Row]]) -> str:
-        digest = xxhash.xxh3_128(json.dumps(list(self._names.values())).encode())
+        # Fractions count by their values, as they do in the fingerprints of format 1.
+        names = [
+            key.rstrip("0") if re.fullmatch(r"-?\d+\.\d+", key) else name for key, name in self._names.items()
+        ]
+        digest = xxhash.xxh3_128(json.dumps(names).encode())
         for split, row in rows:
             *texts, label = row.values()
             digest.update("".join(f"{split} {label} {len(text)} {text}" for text in texts).encode())
@@ -176,37 +216,55 @@ class TextLayout(Layout):
         return row
 
     def check_label(self, spelling: str) -> None:
-        if spelling not in self._class_by_spelling:
-            self._class_by_spelling[spelling] = class_of(spelling)
-            self._classes.update(filter(None, [class_of(spelling)]))
-            if len(self._classes) > MOST_CLASSES:
-                raise ValueError(
-                    f"column {self.label_column!r} has over {MOST_CLASSES:,} different values, so it is an id or "
-                    "a text and not a class. Set label_column to the column that is."
-                )
+        self._class_by_spelling[spelling] = spelling
+        if len(self._class_by_spelling) > MOST_CLASSES + 1:  # one may be blank
+            self._refuse_what_is_no_class(list(self._class_by_spelling), "")
+            raise ValueError(
+                f"column {self.label_column!r} has over {MOST_CLASSES:,} different values, so it is an id or "
+                "a text and not a class. Set label_column to the column that is."
+            )
+
+    def _refuse_what_is_no_class(self, spellings: list[str], where: str) -> None:
+        if not self.are_classes and (what := why_not_classes(spellings)):
+            raise TrainbookError(
+                f"{where}column {self.label_column!r} holds {what}, and a classifier gives each text one class. "
+                "Set label_column to a column of classes, or set labels_are_classes to true if each value is one."
+            )
 
     def number_of(self, spelling: str) -> int | None:
         return self._numbers[self._class_by_spelling[spelling]]
 
 
 def _spelling_of(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(single(value))).encode(errors="replace").decode()
+    """Labelling tools put even one label in a list, and repeat it for each labeller who chose it."""
+    labels = list(dict.fromkeys(map(str, map(single, value if isinstance(value, list) else [value]))))
+    if len(labels) > 1:
+        raise ValueError(
+            f"holds a list of tags, {labels!r:.80}, and a classifier gives each text one class. Keep one."
+        )
+    return unicodedata.normalize("NFC", "".join(labels)).encode(errors="replace").decode()
 
 
-def _drop_unlabelled(rows: CheckedRows, is_declared: bool) -> set[str]:
+def _drop_unlabelled(rows: CheckedRows, is_declared: bool, are_classes: bool) -> set[str]:
     """Returns the classes of the training rows that are left."""
     index = rows.index
-    is_training = index["split"] == "train"
+    is_training, is_minus_one = index["split"] == "train", index["label"] == NO_LABEL
     trained = set(index["label"][is_training])
-    gaps = {""} if is_declared else non_classes(trained)
-    is_secret = (index["label"] == NO_LABEL).groupby(index["split"]).transform("all") & (not is_declared)
+    gaps = {""} if is_declared else non_classes(trained) - (trained & {NO_LABEL} if are_classes else set())
+    if NO_LABEL in gaps and is_minus_one_unclear(trained):
+        raise rows.first.ask(
+            f"{rows.where(is_minus_one.idxmax())}: is -1 a class, or the mark of a missing label?",
+            "Set labels_are_classes to true, or set missing_labels to -1.",
+        )
+    if trained - gaps == {"-1", "0", "1"} and not are_classes:
+        rows.report.tell("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")
+    is_secret = is_minus_one.groupby(index["split"]).transform("all") & (not is_declared)
     is_gap = index["label"].isin(gaps) | (is_secret & ~is_training)
-    rows.report.skip("no label", rows.where(is_gap.idxmax()), int(is_gap.sum()))
     if meaningless := sorted(set(index["spelling"][is_gap & is_training]) - {""}):
         rows.report.tell(
             f"Taken to mean no label: {', '.join(map(repr, meaningless))}. If it is a class, rename it."
         )
-    rows.index = index[~is_gap]
+    rows.skip("no label", is_gap)
     return trained - gaps
 
 

@@ -13,12 +13,11 @@ import xxhash
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
-from trainbook.readers.column_names import find_column
 from trainbook.readers.columns import column_for
 from trainbook.readers.fields import Field, SkipRow
 from trainbook.readers.sources import checksum_of
 from trainbook.readers.tables import Table
-from trainbook.readers.tables.table import Row, Rows, is_blank
+from trainbook.readers.tables.table import Row, Rows, is_blank, value_in
 from trainbook.storage.text_files import Watch
 
 Columns = dict[str, str]  # each field's column, by the field's name
@@ -95,7 +94,7 @@ class Layout:
             for place, record in table.rows(f"reading {split}"):
                 try:
                     row = self.checked_values(record, own_columns, table, place)
-                    yield table, place, self.check_row(row) if self.check_row else row
+                    yield table, place, self.check_row(row) if self.check_row else row, record
                 except SkipRow as reason:
                     report.skip(str(reason), table.where(place))
                 except ValueError as error:
@@ -104,7 +103,7 @@ class Layout:
     def checked_values(self, record: Row, columns: Columns, table: Table, place: int | str) -> Row:
         row = {}
         for field in self.fields:
-            value = record.get(column := columns[field.name])
+            value = value_in(record, column := columns[field.name])
             if field.role != "input" and field.holds in (str, [str]) and (names := table.class_names.get(column)):
                 value = _named(value, names)
             try:
@@ -129,8 +128,6 @@ class Layout:
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
         """What takes all the rows to judge, before they are split for training. It may drop some of them."""
-        if not (rows.index["split"] == "train").any():
-            raise TrainbookError("\n".join([f"{data} has no usable training row. Check it.", *rows.report.lines]))
         rows.count_copies(self.noun)
 
     def groups(self, index: pd.DataFrame) -> pd.Series | None:
@@ -158,7 +155,7 @@ class Layout:
 
     def _columns_in(self, table: Table, split: str, columns: Columns, report: Report) -> Columns:
         """As this table spells them. A held-out file may keep its answers secret."""
-        found = {name: find_column(column, table.columns) for name, column in columns.items()}
+        found = {name: table.find(column) for name, column in columns.items()}
         for field in self.fields:
             if field.required and found[field.name] is None:
                 missing = f"{table.source} has no column {columns[field.name]!r}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import datasets
 import numpy as np
@@ -16,7 +16,7 @@ from trainbook.readers.fields import Field
 from trainbook.readers.layout import Layout, as_layout
 from trainbook.readers.sources import Source, open_source
 from trainbook.readers.splits import SPLITS, Splitting
-from trainbook.settings.reading import TableOptions
+from trainbook.settings.reading import MOST_SKIPPED_SHARE, RowOptions, TableOptions, table_options
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.code_version import version_of_code
 from trainbook.storage.files import read_json, write_json
@@ -62,21 +62,25 @@ def read_rows(
     config: str | None = None,
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
+    **options: Unpack[RowOptions],
 ) -> SplitRows:
     """Read a Hub id, a file or a folder. Splits that it lacks are cut from `train`.
 
     If `model` comes from a run, no row that it has trained on is held out, and its columns are the first choice.
     The rows stay on disk, where a machine's workers share them and a second run finds them.
     """
-    layout = as_layout(fields)
-    source, earlier = open_source(data, config, layout.header_names()), layout.history(model)
-    group = next((field.name for field in layout.fields if field.keeps_together), "group")
+    if unknown := [name for name in options if name not in RowOptions.__annotations__]:
+        raise TypeError(f"read_rows() got an unexpected keyword argument {unknown[0]!r}")
+    layout, marking = as_layout(fields), [options.get("group_column"), options.get("time_column")]
+    names = [*layout.header_names(), *filter(None, marking)]
+    source, earlier = open_source(data, table_options({**options, "config": config}), names), layout.history(model)
+    group = next((field.name for field in layout.fields if field.keeps_together and not marking[0]), "group")
     splitting = Splitting(data, seed, max_train_examples, max_eval_examples, layout.noun, group_noun=group)
     code = version_of_code(layout, _prepare)
     folder = cached_folder(
         "rows",
-        [source.version, vars(splitting), earlier.digest, earlier.columns, code],
-        lambda draft: _prepare(source, layout, splitting, earlier, draft),
+        [source.version, vars(splitting), options, earlier.digest, earlier.columns, code],
+        lambda draft: _prepare(source, layout, splitting, earlier, options, draft),
         reuse=not any(field.holds is Path for field in layout.fields),  # the key knows nothing of those files
     )
     summary = read_json(folder / _SUMMARY)
@@ -93,7 +97,7 @@ def read_rows(
 
 def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path) -> NewRows:
     """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`."""
-    rows = _checked_rows(data, open_source(data, options.get("config"), layout.header_names()), layout, earlier, folder)
+    rows = _checked_rows(data, open_source(data, options, layout.header_names()), layout, earlier, {}, folder)
     say("\n".join([f"Read {len(rows.index):,} rows: {rows.describe_columns() or data}.", *rows.report.lines]))
     is_trained = earlier.includes(rows.index["hash"])
     left_out = {"trained_on": int(is_trained.sum())}
@@ -111,17 +115,33 @@ def nothing_to_score(data: str, left_out: Mapping[str, int]) -> TrainbookError:
     return TrainbookError(f"{data} has no labelled row that the model has not trained on ({counts}). Give others.")
 
 
-def _checked_rows(data: str, source: Source, layout: Layout, earlier: History, folder: Path) -> CheckedRows:
+def _checked_rows(
+    data: str, source: Source, layout: Layout, earlier: History, options: RowOptions, folder: Path
+) -> CheckedRows:
     tables = source.tables()
     if not tables.get("train") or not tables["train"][0].opening:
         raise TrainbookError(f"The train split of {data} has no rows. It needs a row for each example.")
-    return CheckedRows(folder / _UNSPLIT, tables, layout, earlier.columns)
+    return CheckedRows(folder / _UNSPLIT, tables, layout, earlier.columns, options)
 
 
-def _prepare(source: Source, layout: Layout, splitting: Splitting, earlier: History, folder: Path) -> None:
-    rows = _checked_rows(splitting.data, source, layout, earlier, folder)
+def _prepare(
+    source: Source, layout: Layout, splitting: Splitting, earlier: History, options: RowOptions, folder: Path
+) -> None:
+    rows = _checked_rows(splitting.data, source, layout, earlier, options, folder)
+    most_skipped = options.get("max_skipped_share", MOST_SKIPPED_SHARE)
+    rows.refuse_many_skipped(splitting.data, most_skipped)
     layout.check_all(splitting.data, rows)
+    rows.refuse_many_skipped(splitting.data, most_skipped)  # a layout may have skipped more
     splits = splitting.split(rows.index, earlier, rows.report.tell, layout.groups)
+    if (groups := rows.index.get("given_group")) is not None:
+        is_seen = (
+            groups.isin(splits.kept["train"]["given_group"]) & (groups != "") & (rows.index["split"] != "train")
+        )
+        rows.count(
+            "group_overlap",
+            "Rows of a held-out file whose group is in train too, which flatter the score",
+            is_seen,
+        )
     layout.check_splits(rows, splits.kept)
     counts = splits.counts | {"skipped": rows.report.left_out.total()}
     opening = [

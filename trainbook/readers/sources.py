@@ -2,23 +2,36 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
-from trainbook.readers.class_folders import TEXTS, ClassFolders, entries
+from trainbook.readers.class_folders import ClassFolders, entries, text_kind
+from trainbook.readers.columns import holds_prose
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config, version_of
 from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
-from trainbook.readers.tables.table import Rows
+from trainbook.readers.tables.table import Rows, lines_table, question
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.files import checksum
 from trainbook.storage.limits import LONGEST_ROW
 from trainbook.storage.text_files import Watch, ending, read_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 _SHARD = re.compile(r"-\d+-of-\d+")
+_ABOUT = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)
+_FIELDS = re.compile(r'[\t|]|^(__label__|\{")|^[^\s,;]+[,;]\S|\S[,;][^\s,;]+$')  # unlike a plain sentence
+FILE_NAME = "file name"
+_LAYOUTS = (
+    "Give one file with train in its name, and at most one each with validation and test; or for each class, "
+    "a folder of texts or a file with a text on each line."
+)
+_OTHER_LAYOUTS = (
+    f"If each is the table of one class, set label_column to '{FILE_NAME}'. If texts and labels are in files of "
+    "their own, put them side by side in one table."
+)
 
 
 @dataclass(frozen=True)
@@ -29,10 +42,10 @@ class Source:
     tables: Callable[[], dict[str, list[Table]]]
 
 
-def open_source(data: str, config: str | None = None, expected: Collection[str] = ()) -> Source:
+def open_source(data: str, options: TableOptions, expected: Collection[str] = ()) -> Source:
     """A lone file is the `train` split. `expected` has names of columns, which help to find a header."""
     if is_data_set(data):
-        splits = load_splits(data, config)
+        splits = load_splits(data, options.get("config"))
         if others := [name for name in splits if name not in SPLITS]:
             say(f"Leaving these splits of {data} unread: {', '.join(others)}.")
         splits = {name: splits[name] for name in SPLITS if name in splits}
@@ -43,11 +56,17 @@ def open_source(data: str, config: str | None = None, expected: Collection[str] 
     path = sample_folder(data) if data.startswith("sample:") else Path(data).expanduser()
     files = _split_files(path) if path.is_dir() else {"train": [path]}
     if not files:
-        refuse_config(path, config)
-        return _class_folders(path)
+        refuse_config(path, options.get("config"))
+        return _class_folders(path, options.get("encoding"))
+
+    def tables_of(shards: list[Path]) -> list[Table]:
+        if len({_SHARD.sub("", file.name) for file in shards}) > 1:
+            return _file_per_class(shards, options, expected)
+        return [open_table(file, expected, **options) for file in shards]
+
     return Source(
-        [config, {name: [(file.name, checksum_of(file)) for file in shards] for name, shards in files.items()}],
-        lambda: {name: [open_table(file, expected, config=config) for file in shards] for name, shards in files.items()},
+        [options, {name: [(file.name, checksum_of(file)) for file in shards] for name, shards in files.items()}],
+        lambda: {name: tables_of(shards) for name, shards in files.items()},
     )
 
 
@@ -65,13 +84,16 @@ def checksum_of(path: Path) -> str:
         raise TrainbookError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]]) -> Table:
+def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]], encoding: str | None) -> Table:
     """A row for each file: its fields, and its whole content as `text`."""
 
     def stream(watch: Watch) -> Rows:
         for done, (path, fields) in enumerate(files):
             watch(done / len(files))
-            yield str(path.relative_to(folder)), fields | {"text": read_text(path, LONGEST_ROW, "Split it.")}
+            yield (
+                str(path.relative_to(folder)),
+                fields | {"text": read_text(path, LONGEST_ROW, "Split it.", encoding)},
+            )
 
     return Table(str(folder), stream, unit="file", is_untyped=True)
 
@@ -79,33 +101,58 @@ def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]])
 def _split_files(folder: Path) -> dict[str, list[Path]]:
     """Nothing, if it is a folder of class folders."""
     inside = entries(folder)
-    files = [path for path in inside if path.is_file() and ending(path) in ENDINGS]
+    files = [path for path in inside if path.is_file() and not _ABOUT.match(path.name)]
+    files = [path for path in files if ending(path) in ENDINGS] or files
     found = {
         split: named for split in SPLITS if (named := [path for path in files if split_in(path.name) == split])
     }
     if "train" not in found and any(map(Path.is_dir, inside)):
         return {}
-    if len(files) == 1 and not found:
-        return {"train": files}
-    if "train" not in found or any(
-        len({_SHARD.sub("", path.name) for path in each}) > 1 for each in found.values()
-    ):
+    if "train" not in found and (found or not files):
         listed = ", ".join(path.name for path in files[:10]) + " and more" * (len(files) > 10)
-        raise TrainbookError(
-            f"data {folder} should hold one file with train in its name, and at most one each with validation and "
-            f"test; or a folder of .txt files for each class. It has: {listed or 'no table'}."
-        )
-    if others := [path.name for path in files if split_in(path.name) is None]:
+        raise TrainbookError(f"data {folder} has {listed or 'no table'}. {_LAYOUTS}")
+    if found and (others := [path.name for path in files if split_in(path.name) is None]):
         say(f"Leaving unread what is named for no split: {', '.join(others[:10])}.")
-    return found
+    return found or {"train": files}
 
 
-def _class_folders(root: Path) -> Source:
-    found = ClassFolders(root, TEXTS)
+def _file_per_class(files: list[Path], options: TableOptions, expected: Collection[str]) -> list[Table]:
+    """The label is what sets a file's name apart. Tables may be parts of one, so they need the user's word."""
+    names = [re.findall(r"[^\s_.-]+", file.name.removesuffix(".gz")) for file in files]
+    labels = [" ".join(word for word in name if not all(word in other for other in names)) for name in names]
+
+    def labelled(table: Table, label: str, column: str) -> Table:
+        return replace(
+            table, stream=lambda watch: ((at, row and row | {column: label}) for at, row in table.stream(watch))
+        )
+
+    if FILE_NAME in expected:
+        tables = [open_table(file, expected, **options) for file in files]
+        return [labelled(table, label, FILE_NAME) for table, label in zip(tables, labels, strict=True)]
+    tables = []
+    for file, label in zip(files, labels, strict=True):
+        is_plain = ending(file) == ".txt" or ending(file) not in ENDINGS
+        table = lines_table(file, options.get("encoding"), lambda line: {"text": line} if line else {})
+        lines = [row["text"] for row in table.opening] if is_plain else []
+        has_fields = sum(bool(_FIELDS.search(line)) for line in lines) > 0.8 * len(lines)
+        if len(lines) < 3 or has_fields or not holds_prose(table, "text") or label.isdigit() or len(files) > 100:
+            listed = ", ".join(each.name for each in files[:10]) + " and more" * (len(files) > 10)
+            raise question(
+                f"data {file.parent} has {listed}. {_LAYOUTS} {_OTHER_LAYOUTS}",
+                (f"{file.name}: {line}" for line in lines),
+            )
+        tables.append(labelled(table, label, "label"))
+    return tables
+
+
+def _class_folders(root: Path, encoding: str | None) -> Source:
+    found = ClassFolders(root, text_kind(root, ENDINGS))
     by_split: dict[str, list[tuple[Path, dict[str, Any]]]] = {}
     for path, (split, label, _) in zip(found.files, found.catalogue.itertuples(index=False), strict=True):
-        by_split.setdefault(split, []).append((path, {"label": label}))
+        by_split.setdefault(split, []).extend([] if label is None else [(path, {"label": label})])
+    if unread := found.catalogue["name"][found.catalogue["label"].isna()].tolist():
+        say(f"Leaving unread the files that are in no class: {len(unread):,}, such as {unread[0]}.")
     return Source(
-        [found.catalogue.to_numpy().tolist(), list(map(checksum_of, found.files))],
-        lambda: {name: [text_files_table(root, by_split[name])] for name in SPLITS if name in by_split},
+        [encoding, found.catalogue.to_numpy().tolist(), list(map(checksum_of, found.files))],
+        lambda: {name: [text_files_table(root, by_split[name], encoding)] for name in SPLITS if name in by_split},
     )

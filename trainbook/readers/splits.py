@@ -63,13 +63,20 @@ class Splitting:
     def split(
         self, index: pd.DataFrame, earlier: History, tell: Tell = say, groups_of: GroupsOf | None = None
     ) -> Splits:
-        """`index` has each row's given `split`, a `hash` that copies share, and a `label` to stratify by."""
+        """`index` has each row's given `split`, a `hash` that copies share, and a `label` to stratify by.
+
+        It may have a `given_group`, which overrules `groups_of`, and a `time`, by which the latest are held out.
+        """
         drawn = {name: rows for name in SPLITS if len(rows := index[index["split"] == name])}
         if "validation" in drawn and "test" not in drawn:  # many data sets keep their test labels secret
             tell("There are no labelled test rows, so the validation split is the test split.")
             drawn["test"] = drawn.pop("validation")
         missing = [name for name in ("test", "validation") if name not in drawn]
-        drawn |= self._cut(drawn["train"], missing, earlier, groups_of(drawn["train"]) if groups_of else None)
+        train = drawn["train"]
+        groups = groups_of(train) if groups_of else None
+        if "given_group" in train:
+            groups = train["given_group"].where(train["given_group"] != "", train["hash"].astype(str))
+        drawn |= self._cut(train, missing, earlier, groups)
         training_rows = len(drawn["train"])
         limits = (self.max_train_examples, self.max_eval_examples, self.max_eval_examples)
         drawn = {name: subset(drawn[name], limit, self.seed) for name, limit in zip(SPLITS, limits, strict=True)}
@@ -95,6 +102,9 @@ class Splitting:
         size = min(math.ceil(len(train) * self.share), MOST_HELD_OUT)
         size = min(size, self.max_eval_examples) if isinstance(self.max_eval_examples, int) else size
         was_in = pd.Series(earlier.split_of(train["hash"]), train.index)
+        if (times := train.get("time")) is not None:  # what was the latest then may be old now
+            was_in = was_in.where(was_in == "train", "")
+            times = times if groups is None else times.groupby(groups).transform("min")
         if groups is not None:
             is_trained = (was_in == "train").groupby(groups).transform("any")
             was_in = (
@@ -105,7 +115,9 @@ class Splitting:
         for name in missing:
             is_held_out, new = was_in == name, train[was_in == ""]
             if (wanted := size - is_held_out.sum()) > 0 and len(new):
-                if groups is None:
+                if times is not None:
+                    chosen = hold_out_latest(times.loc[new.index], min(wanted, most_new))
+                elif groups is None:
                     chosen = hold_out_rows(new, min(wanted, most_new), self.seed)
                 else:
                     chosen = hold_out_groups(groups.loc[new.index], wanted, self.seed)
@@ -113,8 +125,8 @@ class Splitting:
             if not is_held_out.any() and len(new) < len(train):
                 raise all_trained_on(self.data, name)
             if not is_held_out.any():
-                each = " per class" if groups is None and train["label"].nunique() > 1 else ""
-                noun = self.noun if groups is None else self.group_noun
+                noun = "time" if times is not None else self.noun if groups is None else self.group_noun
+                each = " per class" if noun == self.noun and train["label"].nunique() > 1 else ""
                 raise TrainbookError(
                     f"{self.data} has too few different {noun}s to spare a {name} split. "
                     f"Give at least three{each}."
@@ -145,6 +157,11 @@ def hold_out_groups(groups: pd.Series, size: int, seed: int) -> pd.Index:
     sizes = sizes.iloc[np.random.default_rng(seed).permutation(len(sizes))]
     count = min(int(sizes.cumsum().searchsorted(size)) + 1, max(len(sizes) // 2, 1))
     return groups.index[groups.isin(sizes.index[:count])]
+
+
+def hold_out_latest(times: pd.Series, size: int) -> pd.Index:
+    """The `size` latest rows, and all of the same time as those. The earliest time always stays."""
+    return times.index[(times >= times.nlargest(size).min()) & (times > times.min())]
 
 
 def subset(table: pd.DataFrame, size: int | str, seed: int) -> pd.DataFrame:

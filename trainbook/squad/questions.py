@@ -133,7 +133,7 @@ class QuestionLayout(Layout):
                 "answers": [passage[slice(*span)] for span in spans], "answer_start": start, "answer_end": end,
                 "article": str(record.get("title") or ""),
             }  # fmt: skip
-            yield table, place, row
+            yield table, place, row, record
 
     def marks(self, row: Row) -> dict[str, Any]:
         article = hash_of(ascii(row["article"])) if row["article"] else 0

@@ -39,6 +39,11 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[tuple[TextIO,
         raise _undecodable(path, codec) from None
 
 
+def opening_of(path: Path, encoding: str | None, characters: int = 500_000) -> str:
+    with open_text(path, encoding) as (text, _):
+        return text.read(characters)
+
+
 def read_text(path: Path, most: int, fix: str, encoding: str | None = None) -> str:
     with open_text(path, encoding) as (text, _):
         pieces, length = [], 0
@@ -102,8 +107,8 @@ def _codec(encoding: str) -> str:
 
 def _undecodable(path: Path, codec: str) -> TrainbookError:
     return TrainbookError(
-        f"{path}{_first_undecoded_line(path, codec)} is not {codec.removesuffix('-sig').upper()} text. If the file "
-        "is cut short or mixes encodings, export it again as UTF-8. If it is in another, set encoding to that."
+        f"{path}{_first_undecoded_line(path, codec)} is not {codec.removesuffix('-sig').upper()} text. If it is "
+        "cut short or mixes encodings, export it again as UTF-8. If it is in another, set encoding to that."
     )
 
 

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.readers.tables.table import Rows, Table
+from trainbook.readers.splits import split_in
+from trainbook.readers.tables.table import Row, Rows, Table, question
 from trainbook.storage.limits import LONGEST_JSON, LONGEST_ROW
 from trainbook.storage.structures import parse_json
-from trainbook.storage.text_files import Watch, ending, open_text, read_lines, read_text
+from trainbook.storage.text_files import Watch, ending, opening_of, read_lines, read_text
 
 _FORMS = "Write an object a line, or one list of objects."
 
 
-def json_table(path: Path) -> Table:
-    if _has_an_object_a_line(path):
-        return Table(str(path), lambda watch: _lines(path, watch), unit="line")
-    text = read_text(path, LONGEST_JSON, "Write it as JSON Lines, an object a line, which may be of any length.")
+def json_table(path: Path, encoding: str) -> Table:
+    if _has_an_object_a_line(path, encoding):
+        return Table(str(path), lambda watch: _lines(path, encoding, watch), unit="line")
+    text = read_text(path, LONGEST_JSON, "Write it as JSON Lines, which may be of any length.", encoding)
     try:
         rows = _as_rows(path, parse_json(text, str(path))) if text and not text.isspace() else []
     except ValueError as error:
@@ -28,17 +29,15 @@ def json_table(path: Path) -> Table:
     return Table(str(path), lambda watch: _listed(path, rows, watch))
 
 
-def _has_an_object_a_line(path: Path) -> bool:
-    with open_text(path) as (text, _):
-        opening = text.read(LONGEST_ROW).lstrip()
-    first, _, rest = opening.partition("\n")
-    if ending(path) != ".json":
+def _has_an_object_a_line(path: Path, encoding: str) -> bool:
+    first, _, rest = opening_of(path, encoding, LONGEST_ROW).lstrip().partition("\n")
+    if ending(path) in (".jsonl", ".ndjson"):
         return not first.startswith("[") and first.strip() != "{"
     return first.startswith("{") and first.rstrip().endswith("}") and bool(re.match(r"\s*\{", rest))
 
 
-def _lines(path: Path, watch: Watch) -> Rows:
-    for number, line in enumerate(read_lines(path, watch), start=1):
+def _lines(path: Path, encoding: str, watch: Watch) -> Rows:
+    for number, line in enumerate(read_lines(path, watch, encoding), start=1):
         if line.strip():
             try:
                 row = parse_json(line, f"{path}, line {number}")
@@ -59,11 +58,11 @@ def _as_rows(path: Path, content: Any) -> list[Any]:
         return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in content["data"]]
     lists = {name: value for name, value in content.items() if isinstance(value, list)}
     of_objects = [name for name, value in lists.items() if not value or isinstance(value[0], dict)]
-    if len(of_objects) > 1 and "data" not in of_objects:
-        raise TrainbookError(
-            f"{path} holds several lists of rows: {', '.join(map(repr, of_objects))}. Save each as a file of its "
-            "own, in a folder if they are train and test."
-        )
+    several = [name for name in lists if name in of_objects or split_in(name)]
+    if len(several) > 1 and "data" not in of_objects:
+        fix = "Save each as a file of its own with an object a line, in one folder if they are train and test."
+        shown = (f"{name}: {lists[name][:1]}" for name in several)
+        raise question(f"{path} holds several lists of rows: {', '.join(map(repr, several))}. {fix}", shown)
     if of_objects:
         return lists["data" if "data" in of_objects else of_objects[0]]
     if len(lists) == len(content) and len(set(map(len, lists.values()))) == 1:
@@ -84,7 +83,19 @@ def _from_nested_objects(content: dict[str, dict[str, Any]]) -> list[Any]:
 def _listed(path: Path, rows: list[Any], watch: Watch) -> Rows:
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, dict | str):
-            raise TrainbookError(f"{path}, row {number}: not a JSON object. {_FORMS}")
+            raise question(f"{path}, row {number}: not a JSON object. {_FORMS}", map(str, rows))
         if number % 1000 == 0:
             watch(number / len(rows))
-        yield number, row if isinstance(row, dict) else {"text": row}
+        yield number, _with_choices(row) if isinstance(row, dict) else {"text": row}
+
+
+def _with_choices(task: Row) -> Row:
+    """A task of Label Studio's export gets a column for each question, with what its labellers chose."""
+    chosen: dict[str, list[Any]] = {}
+    try:
+        kept = [each for each in task["annotations"] if not each.get("was_cancelled")]
+        for result in (result for each in kept for result in each["result"] if "choices" in result["value"]):
+            chosen.setdefault(result["from_name"], []).extend(result["value"]["choices"])
+        return {"id": task["id"], "data": task["data"], "annotations": task["annotations"]} | chosen
+    except (KeyError, TypeError, AttributeError):  # it is a row of some other kind
+        return task

@@ -1,86 +1,81 @@
-"""An Excel sheet, through openpyxl. A formula gives the value that was saved with it, and no macro runs."""
+"""The sheet of a workbook that holds the table. A formula gives its saved value, and no macro runs."""
 
-import datetime
-import warnings
 import zipfile
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import openpyxl
-from openpyxl.utils.escape import unescape
 
 from trainbook.errors import TrainbookError, first_line, unknown_name
 from trainbook.readers.column_names import USUAL_NAMES, plain_name
-from trainbook.readers.tables.grids import Cells, grid_table
-from trainbook.readers.tables.table import Table
+from trainbook.readers.tables.grids import grid_table
+from trainbook.readers.tables.headers import MOST_TITLE_ROWS, Cells
+from trainbook.readers.tables.sheets import Sheet, ods_sheets, xls_sheets, xlsx_sheets
+from trainbook.readers.tables.table import Table, question
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.limits import LARGEST_WORKBOOK
-from trainbook.storage.text_files import Watch
+from trainbook.storage.text_files import Watch, ending, unwatched
+
+WORKBOOKS = {".xlsx": xlsx_sheets, ".xlsm": xlsx_sheets, ".xls": xls_sheets, ".ods": ods_sheets}
 
 
-def workbook_table(path: Path, sheet: str | None, expected: Collection[str]) -> Table:
-    with _opened(path) as workbook:
-        names = [
-            each.title for each in workbook.worksheets if each.sheet_state == "visible" or each.title == sheet
-        ]
-    if sheet is not None and sheet not in names:
-        raise TrainbookError(f"{path}: {unknown_name('sheet', sheet, names)}")
+def workbook_table(path: Path, expected: Collection[str], options: TableOptions) -> Table:
+    with _explained(path):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
+                    raise TrainbookError(f"{path} unpacks to over {LARGEST_WORKBOOK / 1e9:g} GB. Save it as CSV.")
+        sheets = {sheet.name: sheet for sheet in WORKBOOKS[ending(path)](path)}
+    if (name := options.get("config")) is None:
+        name = _only_table(path, [sheet for sheet in sheets.values() if sheet.is_visible], expected)
+    if name not in sheets:
+        raise TrainbookError(f"{path}: {unknown_name('sheet', name, list(sheets))}")
+    source = f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path)
+    table = grid_table(source, partial(_grid, path, sheets[name]), expected, options.get("header"), is_sheet=True)
+    return replace(table, notes=[f"Reading {source}."] * (len(sheets) > 1) + [*table.notes])
 
-    def table_of(name: str) -> Table:
-        source = f"{path}, sheet {name!r}" if len(names) > 1 else str(path)
-        notes = [f"Reading {source}."] * (len(names) > 1)
-        return grid_table(source, lambda watch: _cells(path, name, watch), expected, notes, is_sheet=True)
 
-    tables = {name: table_of(name) for name in ([sheet] if sheet else names)}
-    filled = {name: table for name, table in tables.items() if len(table.opening) > 1} or tables
-    known = USUAL_NAMES | set(map(plain_name, expected))
-    named = {name: table for name, table in filled.items() if known & set(map(plain_name, table.columns))}
-    if len(candidates := named or filled) != 1:
-        raise TrainbookError(
-            f"Cannot tell which sheet of {path} to use: {', '.join(map(repr, candidates))}. Set data_config to "
-            "one of them, or save it as a file of its own."
-        )
-    return candidates.popitem()[1]
+def _only_table(path: Path, sheets: list[Sheet], expected: Collection[str]) -> str:
+    """Beside a table, a sheet of a few lone cells is taken for notes."""
+    known, openings = USUAL_NAMES | set(map(plain_name, expected)), {}
+    for sheet in sheets:
+        rows = (list(filter(str.strip, cells)) for _, cells in _grid(path, sheet, unwatched))
+        openings[sheet.name] = list(islice(filter(None, rows), MOST_TITLE_ROWS))
+    filled = {name: rows for name, rows in openings.items() if len(rows) > 1}
+    tables = [
+        name
+        for name, rows in filled.items()
+        if max(map(len, rows)) > 1 or len(rows) == MOST_TITLE_ROWS or plain_name(rows[0][0]) in known
+    ] or list(filled or openings)
+    if len(tables) != 1:
+        problem = f"Cannot tell which sheet of {path} to use: {', '.join(map(repr, tables))}."
+        shown = (f"{name}: {openings[name][:2]}" for name in tables)
+        raise question(f"{problem} Set data_config to one of them.", shown)
+    return tables[0]
+
+
+def _grid(path: Path, sheet: Sheet, watch: Watch) -> Iterator[tuple[int, Cells]]:
+    """A cell that is merged with those below it stands in each of their rows, as it does on the screen."""
+    reaching: dict[int, tuple[int, str]] = {}  # by column: the last row, and the value
+    with _explained(path):
+        for number, cells in sheet.rows(watch):
+            for at, last in sheet.merged.get(number, {}).items():
+                reaching[at] = last, cells[at] if at < len(cells) else ""
+            reaching = {at: each for at, each in reaching.items() if each[0] >= number}
+            for at, (_, value) in reaching.items() if any(cells) else ():
+                cells += [""] * (at + 1 - len(cells))
+                cells[at] = value
+            yield number, cells
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
-                raise TrainbookError(f"{path} unpacks to over {LARGEST_WORKBOOK / 1e9:g} GB. Save it as CSV.")
-        with (
-            path.open("rb") as file,
-            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
-        ):
-            yield book
+        yield
     except TrainbookError:
         raise
     except Exception as error:  # the archive, the XML and each of its parts fail in their own ways
-        raise TrainbookError(
-            f"Cannot read {path}: {first_line(error)}. Save it again as .xlsx, without a password."
-        ) from error
-
-
-def _cells(path: Path, name: str, watch: Watch) -> Iterator[tuple[int, Cells]]:
-    with _opened(path) as workbook:
-        sheet = workbook[name]
-        stated_rows = sheet.max_row or 1
-        sheet.reset_dimensions()  # some programs state a wrong size, and rows past it would be lost
-        for number, row in enumerate(sheet.iter_rows(), start=1):
-            if number % 1000 == 0:
-                watch(number / stated_rows)
-            yield number, [_as_text(cell) for cell in row]
-
-
-def _as_text(cell: Any) -> str:
-    value = cell.value
-    if value is None or cell.data_type == "e":
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return unescape(value).replace("\r\n", "\n") if isinstance(value, str) else str(value)
+        fix = "Save it again as .xlsx or .csv, without a password."
+        raise TrainbookError(f"Cannot read {path}: {first_line(error)}. {fix}") from error

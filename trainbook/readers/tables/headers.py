@@ -1,0 +1,97 @@
+"""Where a table starts among the first rows of a grid, and whether that row is a header."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from trainbook.readers.column_names import plain_name, word_count
+
+Cells = list[str]
+MOST_TITLE_ROWS = 20
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+
+
+def find_start(rows: list[Cells], known: Collection[str], set_apart: int) -> tuple[int, bool | None]:
+    """The table's first row, and whether it is a header, or None if unclear. `set_apart` rows precede a gap."""
+    filled = [sum(map(bool, cells)) for cells in rows]
+    usual = max(Counter(filled).items(), key=lambda pair: pair[::-1])[0]
+    fewest = max(usual - 1, min(usual, 2))  # a header may leave one column unnamed, as pandas does its index
+    wide = [index for index, count in enumerate(filled[:MOST_TITLE_ROWS]) if count >= fewest] or [0]
+
+    def below(index: int) -> list[Cells]:
+        return [cells for cells in rows[index + 1 :] if cells != rows[index]]
+
+    def known_names(index: int) -> int:
+        if any(map(_NUMBER.fullmatch, rows[index])) and index != wide[0]:
+            return 0
+        named = [(at, cell) for at, cell in enumerate(rows[index]) if plain_name(cell) in known]
+        # A class may be called "question" or "comment" too, but then it recurs.
+        return sum(cell[-1:] != ":" and cell not in column(rows[:index] + below(index), at) for at, cell in named)
+
+    def may_head(index: int) -> bool:
+        """No row above it shares a value with the rows below, as a row of data would."""
+        above = [(each, at, cell) for each in wide if each < index for at, cell in enumerate(rows[each])]
+        return not any(cell in column(below(each), at) for each, at, cell in above)
+
+    start = max(wide, key=known_names)
+    if known_names(start) and may_head(start):
+        is_header: bool | None = True
+    elif set_apart and set_apart in wide and may_head(set_apart) and _is_header(rows[set_apart], below(set_apart)):
+        start, is_header = set_apart, True
+    else:
+        start = next((each for each in wide if len(rows[each]) >= usual and not _is_caption(rows[each])), wide[0])
+        is_header = _is_header(rows[start], below(start))
+    # Of two rows that both look like a header, one is a title or a row of units.
+    is_second_header = len(rows) > start + 8 and _is_header(rows[start + 1], below(start + 1), is_second=True)
+    return start, None if is_header is not False and is_second_header else is_header
+
+
+def column(rows: list[Cells], at: int) -> Cells:
+    return [cells[at] for cells in rows if at < len(cells) and cells[at]]
+
+
+def _is_caption(cells: Cells) -> bool:
+    return next(filter(None, cells)).endswith(":") or cells[0].startswith("# ")
+
+
+def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> bool | None:
+    """Each cell is compared with the column below it."""
+    signs = Counter(_sign(cell, values) for at, cell in enumerate(cells) if cell and (values := column(below, at)))
+    alike = signs["a number like them"] + signs["one of them"]
+    if is_second:
+        return signs["foreign"] > signs["a text like them"] and not alike
+    if cells == [str(number) for number in range(len(cells))] and len(cells) > 1:  # pandas' default names
+        return True
+    if signs["foreign"]:
+        return True if signs["foreign"] > alike else None
+    if signs["a number like them"] or signs["a text like them"] or signs.keys() <= {"one of them"}:
+        return False
+    if signs["shorter"] > 1 and not alike:
+        return True
+    return False if not signs["shorter"] and (alike or len(cells) == 1) else None
+
+
+def _sign(cell: str, values: Cells) -> str:
+    shapes, counts = set(map(_shape, values)), Counter(map(str.casefold, values))
+    if "0" in _shape(cell) and _shape(cell) in shapes:  # an id or a date too
+        return "a number like them"
+    if cell.casefold() in counts:
+        return "one of them"
+    is_numeric = sum(bool(_NUMBER.fullmatch(value)) for value in values) > 0.8 * len(values)
+    if is_numeric and _NUMBER.fullmatch(cell):
+        return "a number like them"
+    if is_numeric or (
+        len(values) > 3 and min(counts.values()) > 1 and word_count(cell) <= 8
+    ):  # a closed set of classes
+        return "foreign"
+    if word_count(cell) > 3:
+        return "a text like them"
+    return (
+        "shorter"
+        if sum(word_count(value) <= word_count(cell) for value in values) <= len(values) / 50
+        else "short"
+    )
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", cell))
