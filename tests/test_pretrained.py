@@ -1,10 +1,12 @@
 import shutil
+from contextlib import nullcontext
 
 import huggingface_hub
 import pytest
 import torch
 from torch import nn
 from transformers import AutoModelForSequenceClassification as Classifier
+from transformers import AutoTokenizer
 
 from trainbook.errors import TrainbookError
 from trainbook.pretrained import load_config, load_model, load_tokenizer
@@ -60,3 +62,34 @@ def test_a_folder_that_lacks_its_tokenizer_or_weights_is_refused(tiny_bert, tmp_
         load_model(Classifier, str(tmp_path), load_config(str(tmp_path)))
     with pytest.raises(TrainbookError, match="lacks 16 of the weights"):
         load_model(Classifier, str(tiny_bert), load_config(str(tiny_bert), num_hidden_layers=3))
+
+
+@pytest.mark.parametrize("special", [False, True])
+def test_a_token_without_an_embedding_is_refused_and_the_fix_works(tiny_bert, special):
+    model, tokenizer = Classifier.from_pretrained(tiny_bert), AutoTokenizer.from_pretrained(tiny_bert)
+    model.resize_token_embeddings(size := len(tokenizer))
+    tokenizer.add_tokens(["[DISH]"], special_tokens=special)
+    model.save_pretrained("grown")
+    tokenizer.save_pretrained("grown")
+    with pytest.raises(TrainbookError, match=rf"{size:,} embeddings .*'\[DISH\]'.*embeddings\({size + 1}\)"):
+        load_tokenizer("grown")
+    model.resize_token_embeddings(size + 1)
+    model.save_pretrained("grown")
+    assert model(**load_tokenizer("grown")("a [DISH]", return_tensors="pt")).logits.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "works"),
+    [
+        ({"mask_token": "<hidden>"}, True),
+        ({"extra_special_tokens": ["<unk>NOTUSED", "<extra_id_0>"]}, True),
+        ({"pad_token": "<filler>"}, False),
+    ],
+)
+def test_a_token_that_no_text_leads_to_needs_no_embedding(tiny_bert, tokens, works):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_bert)
+    load_config(str(tiny_bert), vocab_size=len(tokenizer)).save_pretrained("spare")
+    assert tokenizer.add_special_tokens(tokens)
+    tokenizer.save_pretrained("spare")
+    with nullcontext() if works else pytest.raises(TrainbookError, match="cannot read '<filler>'"):
+        assert len(load_tokenizer("spare")) > load_config("spare").vocab_size

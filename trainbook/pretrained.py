@@ -1,5 +1,6 @@
 """Load configs, preprocessors and weights by Hub id or from a folder, with errors that say what to do."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,9 @@ from trainbook.labels import class_of
 from trainbook.progress import without_load_report
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
+
+# Placeholders that CamemBERT's and T5's tokenizers bring along, whether or not the model has room for them.
+_PLACEHOLDER = re.compile(r"</?\w+>NOTUSED|<extra_id_\d+>")
 
 
 def load_config(model: str, dropout: float | None = None, **changes: Any) -> PreTrainedConfig:
@@ -41,6 +45,7 @@ def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
         )
     if tokenizer.pad_token is None:
         raise TrainbookError(f"model {model} has no padding token. Choose an encoder, such as a BERT.")
+    _check_embeddings(model, tokenizer, config)
     positions = getattr(config, "max_position_embeddings", None) or 512
     if config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet"):
         positions -= config.pad_token_id + 1  # these count positions from just after the padding id
@@ -70,6 +75,23 @@ def load_model(auto_class: Any, model: str, config: PreTrainedConfig) -> PreTrai
 def new_weights(auto_class: Any, model: str, config: PreTrainedConfig) -> list[str]:
     """The names of the weights that `load_model` starts at random."""
     return _load(auto_class, model, config)[1]
+
+
+def _check_embeddings(model: str, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
+    """Some stock models have no embedding for a token that no text leads to, such as <mask>, and work well."""
+    if (embeddings := getattr(config.get_text_config(), "vocab_size", None)) is None:
+        return
+    beyond = {number: token for token, number in tokenizer.get_vocab().items() if number >= embeddings}
+    needed = {*tokenizer("a", "a")["input_ids"], tokenizer.pad_token_id, tokenizer.unk_token_id}
+    spare = (tokenizer.mask_token, tokenizer.bos_token, tokenizer.eos_token)
+    for number, token in sorted(beyond.items()):
+        if number in needed or not (token in spare or _PLACEHOLDER.fullmatch(token)):
+            size = max(beyond) + 1
+            raise TrainbookError(
+                f"model {model} has {embeddings:,} embeddings for {size:,} tokens, so it cannot read {token!r}. "
+                f"If you added tokens, call resize_token_embeddings({size}) on the model and save it again. "
+                "Otherwise, put the tokenizer that it was trained with in its folder."
+            )
 
 
 def _load(auto_class: Any, model: str, config: PreTrainedConfig) -> tuple[PreTrainedModel, list[str]]:
