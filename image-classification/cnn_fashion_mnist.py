@@ -39,9 +39,15 @@
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
-data = None  # a Hub id, or a folder that holds a folder of images for each class
-data_config = None  # the configuration of a Hub data set
-label_column = None  # of a Hub data set; None finds its column of classes
+data = None  # a Hub id; a folder of class folders; or a folder of images with a table of labels, or that table
+data_config = None  # the configuration of a Hub data set, or a workbook's sheet
+image_column = None  # the table's column of file names; None finds it
+label_column = None  # its column of classes; None finds it
+missing_labels = None  # labels that mean "no label", such as -1
+labels_are_classes = False  # True takes each label for a class, though it looks like a score, a list or -1
+encoding = None  # of the table, such as cp1250; None finds it
+separator = None  # between the table's fields; None finds it
+header = None  # True, False, or the number of the row that names the columns; None finds it
 predict = None  # an image or a folder of images without labels, to label in predictions.csv
 model = None  # the network's size: small or wide
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
@@ -58,7 +64,7 @@ max_steps = None  # replaces epochs; 0 scores the network without training it
 save_steps = None  # steps between checkpoints
 dropout = None  # the share of features hidden from the last layer in training; None is 0
 max_eval_examples = None  # a seeded subset of this size for validation and for test, or all
-max_unreadable_share = 0.05  # unreadable images are listed and skipped; more than this share stops the run
+max_unreadable_share = 0.05  # of images that are damaged, missing or have a blank label; more stops the run
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %% [markdown]
@@ -481,14 +487,15 @@ if run.is_main:  # with several workers, only the first has written the model
 # %% [markdown]
 # ## Make it yours
 #
-# **Your own images.** Put each class in a folder of its own. A network that starts from nothing needs hundreds
-# of images a class; with fewer, or with photos, go on to `fine_tune_photos`.
+# **Your own images.** Put each class in a folder of its own, or put a `labels.csv` of file names and labels
+# beside the images. A network that starts from nothing needs hundreds of images a class; with fewer, or with
+# photos, go on to `fine_tune_photos`.
 #
 # ```
 # trainbook run cnn_fashion_mnist -p data my-images -p image_size 32 -p flip true -p output_dir runs/mine
 # ```
 #
-# **New images.** `predict` labels a folder, and `evaluate` scores the network on a folder of class folders:
+# **New images.** `predict` labels a folder, and `evaluate` scores the network on more labelled images:
 #
 # ```
 # trainbook predict runs/mine new-images

@@ -19,7 +19,7 @@
 # A few hundred photos are too few to teach a network to see, and plenty to teach one that already can. You will
 # fit a linear *probe* to a pretrained model's features in seconds, fine-tune the model from there, find the
 # photos that are probably in the wrong folder, and save a classifier that anyone can load. Set `data` to a folder
-# that holds a folder for each class.
+# that holds a folder for each class, or your photos and a table of their labels.
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | the probe |
 # |:--|:--|:--|:--|:--|
@@ -40,9 +40,15 @@
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
-data = None  # a Hub id, or a folder of class folders, with or without train, validation and test levels
-data_config = None  # the configuration of a Hub data set
-label_column = None  # of a Hub data set; None finds its column of classes
+data = None  # a Hub id; a folder of class folders; or a folder of photos with a table of labels, or that table
+data_config = None  # the configuration of a Hub data set, or a workbook's sheet
+image_column = None  # the table's column of file names; None finds it
+label_column = None  # its column of classes; None finds it
+missing_labels = None  # labels that mean "no label", such as -1
+labels_are_classes = False  # True takes each label for a class, though it looks like a score, a list or -1
+encoding = None  # of the table, such as cp1250; None finds it
+separator = None  # between the table's fields; None finds it
+header = None  # True, False, or the number of the row that names the columns; None finds it
 predict = None  # an image or a folder of images without labels, to label in predictions.csv
 model = None  # a Hub id or a folder, such as microsoft/resnet-50
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
@@ -58,7 +64,7 @@ max_steps = None  # replaces epochs; 0 saves the probe, with no fine-tuning
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_eval_examples = None  # a seeded subset of this size for validation and for test, or all
-max_unreadable_share = 0.05  # unreadable photos are listed and skipped; more than this share stops the run
+max_unreadable_share = 0.05  # of photos that are damaged, missing or have a blank label; more stops the run
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
 # %% [markdown]
@@ -429,14 +435,15 @@ if run.is_main:  # with several workers, only the first has written the model
 # %% [markdown]
 # ## Make it yours
 #
-# **Your own photos.** Put each class in a folder of its own. If several photos show the same thing, make the
-# `train` and `test` folders yourself, and keep each thing on one side.
+# **Your own photos.** Put each class in a folder of its own, or put a `labels.csv` of file names and labels
+# beside the photos. If several photos show the same thing, make the `train` and `test` folders yourself, and keep
+# each thing on one side.
 #
 # ```
 # trainbook run fine_tune_photos -p data my-photos -p output_dir runs/mine
 # ```
 #
-# **New photos.** `predict` labels a folder, and `evaluate` scores the model on a folder of class folders:
+# **New photos.** `predict` labels a folder, and `evaluate` scores the model on more labelled photos:
 #
 # ```
 # trainbook predict runs/mine new-photos

@@ -208,6 +208,20 @@ def test_images_score_as_in_their_run(name, tiny_run, few_pictures, capsys):
     assert "no class 'mauve'" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["cnn_fashion_mnist", "fine_tune_photos"])
+def test_images_with_a_table_train_and_score_as_class_folders_do(name, tiny_run, few_pictures):
+    shutil.copytree(few_pictures, "photos/images")
+    for split in ("train", "test"):
+        files = sorted(Path("photos/images", split).glob("*/*.png"))
+        rows = [(file.relative_to("photos"), "ab"[n % 2], file.parent.name) for n, file in enumerate(files)]
+        pd.DataFrame(rows, columns=["file", "label", "colour"]).to_csv(f"photos/{split}.csv", index=False)
+    tiny_run(name, data="photos", label_column="colour")
+    assert {row["label"] for row in scored_rows("run")} == {file.parent.name for file in files}
+    expected = results_of("run")["metrics"]
+    assert evaluation_of("run", "photos/test.csv")["metrics"] == expected
+    assert evaluation_of("run", few_pictures / "test")["metrics"] == expected
+
+
 def test_questions_score_and_are_answered_as_in_their_run(tiny_run):
     tiny_run("bert_squad")
     test, results = SAMPLES / "questions/test.json", results_of("run")

@@ -1,8 +1,9 @@
 """Images with one class each: decode them, name the classes, split, and account for every file."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,14 @@ from PIL import Image
 from trainbook.errors import TrainbookError
 from trainbook.history import Hashes, History, as_hashes, history_of, reading_again
 from trainbook.images.decoding import decode
-from trainbook.images.sources import Source, open_source
+from trainbook.images.label_tables import Columns
+from trainbook.images.sources import LAYOUTS, Source, open_source
 from trainbook.images.store import PixelStore, ToPixels, store_pixels
+from trainbook.images.table_source import TableSource
 from trainbook.progress import say
-from trainbook.readers.class_folders import LAYOUT
+from trainbook.readers.columns import given_names
 from trainbook.readers.splits import SPLITS, Splitting
+from trainbook.settings.reading import FileOptions
 from trainbook.storage.limits import MOST_CLASSES
 
 # More than for texts, since a few hundred photos is a usual size.
@@ -84,20 +88,34 @@ def read_labelled_images(
     label_column: str | None = None,
     max_eval_examples: int | str = "all",
     max_unreadable_share: float = 0.05,
+    image_column: str | None = None,
+    missing_labels: str | Sequence[str] | None = None,
+    labels_are_classes: bool = False,
+    **options: Unpack[FileOptions],
 ) -> LabelledImages:
-    """Read a Hub id or a folder of class folders. Splits that it lacks are cut from `train`.
+    """Read a Hub id, class folders, or images with a table of labels. Splits that it lacks are cut from `train`.
 
     `to_pixels` brings an RGB image to the model's size. A large one reaches it already reduced.
     If `model` comes from a run, no image that it has trained on is held out.
     """
-    source = open_source(data, label_column, config)
-    listed = source.catalogue.dropna(subset="label")
-    _check_classes(data, listed)  # first, since decoding may take minutes
-    if unlabelled := source.catalogue["name"].drop(listed.index).tolist():
+    source = open_source(data, Columns(image_column, label_column), {**options, "config": config})
+    faults = {}
+    if isinstance(source, TableSource):
+        faults = source.name_classes(given_names(missing_labels), labels_are_classes)
+    skipped = {source.catalogue["name"][row]: reason for row, reason in faults.items()}
+    sound = source.catalogue.drop(list(faults))
+    listed = sound.dropna(subset="label")
+    total = len(listed) + len(faults)
+    # These two come first, since decoding may take minutes.
+    _refuse_many_skipped(data, skipped, total, max_unreadable_share)
+    _check_classes(data, listed)
+    if unlabelled := sound["name"].drop(listed.index).tolist():
         say(f"Leaving out images that have no class: {len(unlabelled):,}, such as {unlabelled[0]}.")
     store = store_pixels(source, listed.index.tolist(), to_pixels)
-    skipped = {listed["name"].iloc[place]: reason for place, reason in sorted(store.problems.items())}
-    _report_unreadable(data, skipped, len(listed), max_unreadable_share)
+    skipped |= {listed["name"].iloc[place]: reason for place, reason in sorted(store.problems.items())}
+    _refuse_many_skipped(data, skipped, total, max_unreadable_share)
+    if skipped:
+        say(_listing(data, skipped, total, "and are skipped. results.json will list them all."))
     table = listed.assign(image=store.digests, place=range(len(listed))).drop(listed.index[list(store.problems)])
     trained = set(table["label"][table["split"] == "train"])
     if lost := sorted(set(listed["label"]) - trained):
@@ -107,7 +125,7 @@ def read_labelled_images(
     splitting = Splitting(data, seed, "all", max_eval_examples, "image", HELD_OUT_SHARE)
     splits = splitting.split(table.assign(hash=hashes_of(table["image"])), image_history(model))
     label_names = [name for name in source.classes if name in trained]
-    counts = splits.counts | {"unlabelled": len(unlabelled), "skipped": len(skipped)}
+    counts = splits.counts | {"unlabelled": len(unlabelled), "skipped": len(faults) + len(store.problems)}
     parts = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     say(f"Read {len(source.catalogue):,} images in {len(label_names)} classes: {parts}.")
     if counts["unused"]:
@@ -155,10 +173,10 @@ def _check_classes(data: str, table: pd.DataFrame) -> None:
     trained = table["label"][table["split"] == "train"].unique().tolist()
     if len(trained) < 2:
         found = f"one class, {trained[0]!r}," if trained else "no class"
-        raise TrainbookError(f"data {data} has {found} to train on, and a classifier needs two or more. {LAYOUT}")
+        raise TrainbookError(f"data {data} has {found} to train on, and a classifier needs two or more. {LAYOUTS}")
     if len(trained) > MOST_CLASSES:
         raise TrainbookError(
-            f"data {data} has {len(trained):,} classes, and the limit is {MOST_CLASSES:,}. {LAYOUT}"
+            f"data {data} has {len(trained):,} classes, and the limit is {MOST_CLASSES:,}. {LAYOUTS}"
         )
     if len(unknown := table[~table["label"].isin(trained)]):
         split, label, name = unknown.iloc[0]
@@ -168,12 +186,13 @@ def _check_classes(data: str, table: pd.DataFrame) -> None:
         )
 
 
-def _report_unreadable(data: str, skipped: dict[str, str], total: int, most: float) -> None:
+def _refuse_many_skipped(data: str, skipped: dict[str, str], total: int, most: float) -> None:
+    if len(skipped) > most * total:
+        fix = "Correct them, convert them to JPEG or PNG, remove them, or raise max_unreadable_share."
+        raise TrainbookError(_listing(data, skipped, total, f"which is over {most * 100:g}%. {fix}"))
+
+
+def _listing(data: str, skipped: dict[str, str], total: int, outcome: str) -> str:
     lines = [f"  {name}: {reason}" for name, reason in list(skipped.items())[:MOST_LISTED]]
     lines += [f"  and {len(skipped) - MOST_LISTED:,} more"] * (len(skipped) > MOST_LISTED)
-    summary = f"{len(skipped):,} of the {total:,} images in {data} cannot be read"
-    if len(skipped) > most * total:
-        fix = "Convert them to JPEG or PNG, remove them, or raise max_unreadable_share"
-        raise TrainbookError("\n".join([f"{summary}, which is over {most * 100:g}%. {fix}.", *lines]))
-    if skipped:
-        say("\n".join([f"{summary}, and are skipped. results.json will list them all.", *lines]))
+    return "\n".join([f"{len(skipped):,} of the {total:,} images in {data} cannot be used, {outcome}", *lines])

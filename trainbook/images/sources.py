@@ -8,16 +8,21 @@ import pandas as pd
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.images.decoding import read_file
+from trainbook.images.files import ENDINGS, IMAGES, ImageFiles
+from trainbook.images.label_tables import FOLDER_NAME, Columns, LabelTable, find_tables
 from trainbook.images.samples import SAMPLES
-from trainbook.readers.class_folders import LAYOUT, ClassFolders, FileKind
+from trainbook.images.table_source import TableSource
+from trainbook.readers.class_folders import LAYOUT, ClassFolders, entries
 from trainbook.readers.column_names import LABEL_NAMES
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config
 from trainbook.readers.splits import SPLITS
+from trainbook.settings.reading import TableOptions
+from trainbook.storage.text_files import ending
 
-_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif"
-# These count as images too, so that each is listed as unreadable and none goes missing unnoticed.
-_UNSUPPORTED = ".heic .heif .jxl .jp2 .svg .psd .dng .cr2 .cr3 .nef .arw .orf .raf .rw2 .dcm .ppm .pgm"
-IMAGES = FileKind("images", {"", *_READABLE.split(), *_UNSUPPORTED.split()})
+LAYOUTS = (
+    f"{LAYOUT} Or put a table such as labels.csv beside the images, with a column of files and one of labels."
+)
+_NO_TABLES = (*ENDINGS, ".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
 class Source(Protocol):
@@ -29,20 +34,29 @@ class Source(Protocol):
     def read(self, row: int) -> bytes: ...
 
 
-def open_source(data: str, label_column: str | None, config: str | None = None) -> Source:
+def open_source(data: str, columns: Columns, options: TableOptions) -> Source:
     if is_data_set(data):
-        return DatasetSource(data, load_splits(data, config), label_column)
-    refuse_config(data, config)
+        return DatasetSource(data, load_splits(data, options.get("config")), columns)
     path = Path(data).expanduser()
     if data.startswith("sample:"):
+        refuse_config(data, options.get("config"))
         name = data.removeprefix("sample:")
         if name not in SAMPLES:
             raise unknown_name("sample of images", name, SAMPLES)
-        return DatasetSource(data, SAMPLES[name](), label_column)
+        return DatasetSource(data, SAMPLES[name](), columns)
     if not path.is_dir():
-        raise TrainbookError(f"data {data} is a file: if it is an archive, unpack it. {LAYOUT}")
-    if label_column is not None:
-        raise TrainbookError(f"label_column is for a Hub data set. In {data}, the folders' names are the labels.")
+        if ending(path) in _NO_TABLES:
+            raise TrainbookError(f"data {data} is no table: if it is an archive, unpack it. {LAYOUTS}")
+        return TableSource([LabelTable(path, ImageFiles(path.parent), columns, options)], alone=True)
+    if tables := find_tables(path, columns, options):
+        return TableSource(tables)
+    refuse_config(data, options.get("config"))
+    if columns.image or columns.label not in (None, FOLDER_NAME):
+        raise TrainbookError(
+            f"{data} has no table, so the folders' names are the labels. Remove label_column and image_column."
+        )
+    if not any(map(Path.is_dir, entries(path))):
+        raise TrainbookError(f"data {path} has no folders and no table. {LAYOUTS}")
     return FolderSource(path, IMAGES)
 
 
@@ -52,12 +66,16 @@ class FolderSource(ClassFolders):
 
 
 class DatasetSource:
-    def __init__(self, data: str, splits: dict[str, datasets.Dataset], label_column: str | None) -> None:
+    def __init__(self, data: str, splits: dict[str, datasets.Dataset], columns: Columns) -> None:
         features = splits["train"].features
-        self._image_column = _only(data, features, datasets.Image, "Give a data set with one column of images")
-        if label_column is not None and label_column not in features:
-            raise unknown_name("label_column", label_column, features)
-        label_column = label_column or _only(data, features, datasets.ClassLabel, "Set label_column", LABEL_NAMES)
+        pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
+        if columns.image is not None and columns.image not in pictures:
+            raise unknown_name("image_column", columns.image, pictures)
+        fix = "Set image_column" if pictures else "Give a data set with a column of images"
+        self._image_column = columns.image or _only(data, features, datasets.Image, fix)
+        if columns.label is not None and columns.label not in features:
+            raise unknown_name("label_column", columns.label, features)
+        label_column = columns.label or _only(data, features, datasets.ClassLabel, "Set label_column", LABEL_NAMES)
         names = getattr(features[label_column], "names", None)
         self._splits = {name: splits[name] for name in SPLITS if name in splits}
         self._places = [(name, index) for name, rows in self._splits.items() for index in range(len(rows))]

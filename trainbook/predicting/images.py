@@ -14,8 +14,10 @@ from transformers import AutoImageProcessor
 from trainbook.errors import TrainbookError
 from trainbook.images.backbones import Preprocessing
 from trainbook.images.decoding import UnreadableImage, decode, quiet_decoders, read_file
+from trainbook.images.files import IMAGES
+from trainbook.images.label_tables import Columns
 from trainbook.images.labelled import hashes_of, image_history
-from trainbook.images.sources import IMAGES, open_source
+from trainbook.images.sources import open_source
 from trainbook.images.store import DECODING_MARGIN, digest_of
 from trainbook.labels import class_finder
 from trainbook.metrics import ClassificationMetrics
@@ -24,6 +26,7 @@ from trainbook.predicting.output import write_predictions
 from trainbook.predicting.tables import existing_path
 from trainbook.progress import Progress, say
 from trainbook.readers.class_folders import files_under, printable
+from trainbook.readers.columns import given_names
 from trainbook.readers.rows import nothing_to_score
 from trainbook.storage.files import read_json
 from trainbook.storage.run_folder import RunFolder
@@ -57,11 +60,12 @@ class ImageClassifier(Task):
 
     def evaluate(self, data: str) -> Evaluation:
         history = image_history(str(self.folder.path))
-        own_column = self.settings.get("label_column") if data == self.settings["data"] else None
-        source = open_source(data, self.reading.get("label_column", own_column), self.options_for(data).get("config"))
+        given = {**(self.settings if data == self.settings["data"] else {}), **self.reading}
+        columns = Columns(given.get("image_column"), given.get("label_column"), self.settings.get("label_column"))
+        source = open_source(data, columns, self.options_for(data))
         classify, side = self._classifier
         names, listed = sorted(classify(Image.new("RGB", (side, side)))), source.catalogue
-        classes = list(_classes_of(listed, names))
+        classes = list(_classes_of(listed, names, given_names(self.settings.get("missing_labels"))))
         truth, predicted, left_out = [], [], dict.fromkeys(["trained_on", "without_label", "unreadable"], 0)
         trained, progress = set(history.earlier.tolist()), Progress("scoring image", len(listed), keep=False)
         quiet_decoders()
@@ -103,8 +107,8 @@ class ImageClassifier(Task):
         return classify, max(preprocessing.to_pixels(Image.new("RGB", (64, 64))).shape[1:])
 
 
-def _classes_of(catalogue: pd.DataFrame, names: list[str]) -> Iterator[int | None]:
-    find_class = class_finder(names)
+def _classes_of(catalogue: pd.DataFrame, names: list[str], missing: list[str]) -> Iterator[int | None]:
+    find_class = class_finder(names, missing)
     for name, label in zip(catalogue["name"], catalogue["label"].fillna(""), strict=True):
         try:
             yield find_class(label)
