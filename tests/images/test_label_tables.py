@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -68,6 +69,7 @@ TWENTY = {"train": 14, "validation": 3, "test": 3}
         ("images/2024/scan.{}.jpg", "scan.{}"),
         ("images/2024/{}.jpg", "2024/{}"),
         ("train/{:03}.png", "{}"),
+        ("{}.png", "{}.0"),
         ("cafe\u0301 {}.png", "café {}.png"),
     ],
 )
@@ -181,6 +183,7 @@ def test_a_name_that_fits_two_files_is_refused(first, second):
         ({"file": "{}.png", "label": np.arange(20) / 7}, "continuous scores"),
         ({"file": "{}.png", "caption": [f"A photo of {n}" for n in range(20)]}, "so it is not a class"),
         ({"file": "{}.png", "red": [0, 1] * 10, "green": [1, 0] * 10}, "a column of 0 and 1"),
+        ({"file": "{}.png", "label": [""] * 20, "site": COLOURS * 10}, "20 of the 20 images"),
         ({"file": "other{}.png", "label": COLOURS * 10}, "No column of photos/labels.csv names an image"),
         ({"file": "{}.png", "label": COLOURS * 10, "split": ["train", "spare"] * 10}, "'spare' is no split"),
     ],
@@ -199,6 +202,12 @@ def test_a_list_of_one_label_is_that_label_and_a_longer_one_is_refused():
     write_table("photos/labels.jsonl", file="{}.png", label=[COLOURS, *labels[1:]])
     with pytest.raises(TrainbookError, match=r"line 1: '0\.png' has several labels"):
         read()
+
+
+def test_what_was_read_can_be_sent_to_other_workers():
+    write_table(file="{}.png", label=write_images())
+    sent = pickle.loads(pickle.dumps(read()))
+    assert checked_counts(sent) == TWENTY and sent.test.original(0).size == (40, 32)
 
 
 def test_two_tables_for_one_split_are_asked_about():
@@ -246,6 +255,7 @@ def test_class_folders_keep_their_fingerprint_beside_a_stray_table(classes):
         ("labels.csv", {"name": classes, "count": [10, 10]}),
         ("labels.csv", {"file": bare, "label": folders}),
         ("labels.csv", {"file": paths, "label": np.repeat([7, 8], 10)}),
+        ("labels.csv", {"file": paths, "label": [""] * 20}),
         ("credits.csv", {"file": paths, "photographer": ["Ana", "Bo"] * 10}),
     ]
     for name, columns in strays:

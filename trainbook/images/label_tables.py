@@ -74,10 +74,11 @@ class LabelTable:
         """The column of labels, if the user or its own name says which it is."""
         if chosen := self.given.label or (self.given.trained_on and self.table.find(self.given.trained_on)):
             return self.table.find(chosen)
+        names = self.table.columns + self.table.nested_columns  # even an empty one, lest another be taken for it
         found = (
-            [name for name in self.columns if plain_name(name) == "label"]
-            or [name for name in self.columns if plain_name(name) in _LABEL_NAMES]
-            or [name for name in self.columns if _LABEL_NAMES & set(words_of(name))]
+            [name for name in names if plain_name(name) == "label"]
+            or [name for name in names if plain_name(name) in _LABEL_NAMES]
+            or [name for name in names if _LABEL_NAMES & set(words_of(name))]
         )
         return found[0] if len(found) == 1 else None
 
@@ -98,10 +99,12 @@ class LabelTable:
     def label_column(self, image: str) -> str:
         if self.given.label:
             return given_column(self.table, self.given.label, "label_column")
+        if self.named_label and self.named_label != image:
+            return self.named_label
         others = [name for name in self.columns if name not in (image, self.split_column)]
         repeating = [name for name in others if len(set(texts := self._texts(name))) < len(texts)]
-        if len(found := [self.named_label] if self.named_label in others else repeating or others) == 1:
-            return str(found[0])
+        if len(found := repeating or others) == 1:
+            return found[0]
         fix = "Set label_column." if others else "Give each row a label."
         if sum({*map(class_of, self._texts(name))} == {"0", "1"} for name in others) > 1:
             fix += " If each class has a column of 0 and 1, add one column with the class's name."
@@ -175,7 +178,7 @@ def _is_sibling(table: LabelTable, other: LabelTable) -> bool:
 
 def _class_folders(files: ImageFiles) -> dict[Path, str]:
     """Each file's class, if folders were the classes. Beside car and bus, a folder named train is one."""
-    folders = {file: parts for file in files.splits if (parts := file.relative_to(files.root).parts[:-1])}
+    folders = {file: parts for file in files.splits if (parts := files.folders_of(file))}
     level = int(all(split_name(parts[0]) in SPLITS for parts in folders.values()))
     return {file: parts[level] for file, parts in folders.items() if len(parts) > level}
 
@@ -200,7 +203,7 @@ def _outranks_folders(table: LabelTable, classes: dict[Path, str]) -> bool:
     def agrees(column: str) -> bool:
         pairs = {(class_of(text), *folders) for row, folders in rows if (text := text_in(row, column))}
         is_renaming = 1 < len(pairs) == len({pair[0] for pair in pairs}) == len({pair[1:] for pair in pairs})
-        return bool(pairs) and (is_renaming or all(label in folders for label, *folders in pairs))
+        return is_renaming or all(label in folders for label, *folders in pairs)
 
     label, are_containers = table.named_label, _are_containers(set(classes.values()))
     if not rows or any(map(agrees, [label] if label else [] if are_containers else table.columns)):

@@ -1,5 +1,6 @@
 """Images whose labels are in tables: a row for each file, and the reason for each row that cannot be used."""
 
+import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +34,8 @@ class TableSource:
 
     def __init__(self, tables: list[LabelTable], alone: bool = False) -> None:
         first = tables[0]
-        self._table, self._image = first.table, first.image_column()
+        # The table itself is not kept, since it cannot be sent to other workers.
+        self._path, self._preview, self._image = first.path, first.table.preview(), first.image_column()
         self._label = first.label_column(self._image)
         if self._label == self._image:
             raise first.table.ask(
@@ -81,24 +83,27 @@ class TableSource:
     def _check_classes(
         self, spellings: Collection[str], trained: pd.Series, gaps: set[str], are_classes: bool
     ) -> None:
-        column, classes = f"Column {self._label!r} of {self._table.source}", set(trained) - gaps
+        column, classes = f"Column {self._label!r} of {self._path}", set(trained) - gaps
         if labels.NO_LABEL in gaps and labels.is_minus_one_unclear(set(trained)):
-            raise self._table.ask(
+            raise self._ask(
                 f"{column} has -1. Is that a class, or the mark of a missing label?",
                 "Set labels_are_classes to true, or set missing_labels to -1.",
             )
         if not are_classes and (what := labels.why_not_classes(spellings)):
-            raise self._table.ask(
+            raise self._ask(
                 f"{column} holds {what}, and a classifier gives each image one class.",
                 "Set label_column to a column of classes, or set labels_are_classes to true if each value is one.",
             )
         if len(classes) > max(20, len(trained) / 2) or len(classes) == len(trained) > 5:
-            raise self._table.ask(
+            raise self._ask(
                 f"{column} has {len(classes):,} different values in {len(trained):,} rows, so it is not a class.",
                 "Set label_column to the column that is.",
             )
         if classes == {"-1", "0", "1"} and not are_classes:
             say("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")
+
+    def _ask(self, problem: str, fix: str) -> TrainbookError:
+        return TrainbookError(f"{problem} {fix}\n{self._preview}")
 
     def _entries(self, listing: LabelTable) -> Iterator[_Entry]:
         table, image = listing.table, listing.image_column(self._image)
@@ -117,11 +122,11 @@ class TableSource:
                 )
             if isinstance(tags := value_in(row, label), list) and len(set(map(str, tags))) > 1:
                 raise table.ask(f"{where}: {name!r} has several labels.", "Keep one, or set label_column.")
-            file, spelling = next(iter(files), None), text_in(row, label)
+            file, spelling = next(iter(files), None), unicodedata.normalize("NFC", text_in(row, label))
             split = listing.split_of(row) or (file and listing.files.splits.get(file)) or "train"
             if split not in SPLITS:
                 raise TrainbookError(f"{where}: {split!r} is no split. Write train, validation or test.")
-            spelling = declared.get(spelling, "") if declared else spelling
+            spelling = declared.get(spelling, "") if declared else spelling.encode(errors="replace").decode()
             yield _Entry(split, spelling, printable(str(file)) if file else name or where, file, where)
 
 
