@@ -256,6 +256,7 @@ def test_class_folders_keep_their_fingerprint_beside_a_stray_table(classes):
         ("labels.csv", {"file": bare, "label": folders}),
         ("labels.csv", {"file": paths, "label": np.repeat([7, 8], 10)}),
         ("labels.csv", {"file": paths, "label": [""] * 20}),
+        ("labels.csv", {"id": [1, 2], "label": ["a pet", "a pest"]}),
         ("credits.csv", {"file": paths, "photographer": ["Ana", "Bo"] * 10}),
     ]
     for name, columns in strays:

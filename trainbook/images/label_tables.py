@@ -201,11 +201,14 @@ def _outranks_folders(table: LabelTable, classes: dict[Path, str]) -> bool:
                 rows.append((row, folders))
 
     def agrees(column: str) -> bool:
-        pairs = {(class_of(text), *folders) for row, folders in rows if (text := text_in(row, column))}
+        pairs = {(class_of(text), *sorted(folders)) for row, folders in rows if (text := text_in(row, column))}
         is_renaming = 1 < len(pairs) == len({pair[0] for pair in pairs}) == len({pair[1:] for pair in pairs})
         return is_renaming or all(label in folders for label, *folders in pairs)
 
     label, are_containers = table.named_label, _are_containers(set(classes.values()))
+    is_numbered = all(text_in(row, table.image_columns[0]).isdigit() for row, _ in rows)
+    if is_numbered and not are_containers and len(rows) < len(classes) / 2:  # any numbers fit 1.png by chance
+        return False
     if not rows or any(map(agrees, [label] if label else [] if are_containers else table.columns)):
         return False
     has_labels = bool(label or _OF_LABELS.search(table.path.name))
