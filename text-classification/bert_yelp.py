@@ -42,9 +42,11 @@
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
 data = None  # a Hub id; a table, such as CSV, Excel or JSON; or a folder of train and test files, or of classes
-data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 text_column = None  # None finds it; a list of two makes a task on pairs of texts
+join_columns = None  # columns to read as one text, such as ["subject", "body"]
 label_column = None  # None finds it
+group_column = None  # rows that agree in it, such as one customer's, stay in one split
+time_column = None  # the latest rows by this column are the ones held out
 predict = None  # a file or folder of texts without labels, to label in predictions.csv
 model = None  # a Hub id, a folder, or a finished run to train on from
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
@@ -65,6 +67,15 @@ max_train_examples = None  # a seeded subset of this size, or all
 max_eval_examples = None  # the same, for validation and for test
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
+
+# The reader asks for one of these when a file leaves it in doubt.
+data_config = None  # the configuration of a Hub data set, or a workbook's sheet
+encoding = None  # None detects it; otherwise a name such as cp1251
+separator = None  # None finds it; otherwise one character, or the word tab
+header = None  # None finds it; otherwise the number of the header's row, or False if there is none
+missing_labels = None  # labels that mean "no label", such as [-1]
+labels_are_classes = False  # True takes each label for a class, though it looks like a score, a list of tags or -1
+max_skipped_share = 0.05  # reading stops if more of the rows than this lack a text or a label
 
 # %% [markdown]
 # A preset is a column of this table. The small ones use a narrow BERT and cut the texts short, to suit a CPU.

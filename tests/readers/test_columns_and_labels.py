@@ -14,6 +14,12 @@ VALUES = {
     "class": ["ab"[n % 2] for n in range(COUNT)],
     "number": [n % 3 for n in range(COUNT)],
     "id": [f"r{n}" for n in range(COUNT)],
+    "date": [f"Mon {n + 1} March 2021, 09:30 PM" for n in range(COUNT)],
+    "person": [f"Ines da Costa {chr(65 + n % 26)}{'x' * (n // 26)}a" for n in range(COUNT)],
+    "asked": [f"How did you like the room on floor {n % 3} of our hotel?" for n in range(COUNT)],
+    "sometimes": [f"we wrote back on day {n}" * (n % 2) for n in range(COUNT)],
+    "flag": [n % 2 for n in range(COUNT)],
+    "empty": [""] * COUNT,
     "name": [f"Shop {n}" for n in range(COUNT)],
 }
 
@@ -40,8 +46,11 @@ def with_columns(kinds):
         ({"text": "prose", "label": "number", "label_text": "class"}, {}, "'text', 3 classes from 'label'"),
         ({"评论": "chinese", "店": "id", "分": "number"}, {}, "'评论', 3 classes from '分'"),
         ({"hypothesis": "prose", "premise": "prose", "label": "class"}, {}, "'premise' and 'hypothesis'"),
-        ({"claim": "prose", "evidence": "prose", "verdict": "class"}, {}, "'claim' and 'evidence'"),
-        ({"title": "prose", "text": "prose", "label": "class"}, {}, "set text_column to ['title', 'text']"),
+        ({"when": "date", "who": "person", "gripe": "prose", "team": "class"}, {}, ": texts from 'gripe'"),
+        ({"Question": "asked", "Response": "prose", "label": "class"}, {}, ": texts from 'Response'"),
+        ({"Feedback": "prose", "action": "sometimes", "label": "class"}, {}, ": texts from 'Feedback'"),
+        ({"text": "prose", "shop": "number", "team": "class"}, {"group_column": "Shop"}, "classes from 'team'"),
+        ({"title": "prose", "text": "prose", "label": "class"}, {}, "set join_columns to ['title', 'text']"),
         ({"a": "prose", "B b": "prose", "c": "prose", "d": "class"}, {"text_column": "c, b_B"}, "'c' and 'B b'"),
         ({"a": "prose", "b, c": "prose", "d": "class"}, {"text_column": "b, c"}, ": texts from 'b, c'"),
     ],
@@ -60,7 +69,17 @@ def test_columns_are_found_and_named(kinds, options, chosen, capsys):
             r"'text', 'team', 'urgency'\. Set label_column\.",
         ),
         ({"text": "prose", "stars": "number", "sentiment": "class"}, {}, r"Set label_column\."),
-        ({"a": "prose", "b": "prose", "c": "prose", "label": "class"}, {}, r"'label'\. Set text_column\."),
+        ({"a": "prose", "b": "prose", "c": "prose", "label": "class"}, {}, r"'label'\. Set text_column to"),
+        ({"claim": "prose", "evidence": "prose", "verdict": "class"}, {}, "or to two for a pair"),
+        ({"question": "prose", "answer": "prose", "label": "class"}, {}, "or to two for a pair"),
+        ({"comment": "sometimes", "story": "prose", "label": "class"}, {}, "Set text_column"),
+        ({"who": "person", "Feedback": "empty", "label": "class"}, {}, "Set text_column"),
+        ({"text": "prose", "genre": "class", "score": "id"}, {}, "Set label_column"),
+        ({"text": "prose", "late": "flag", "rude": "flag"}, {}, "columns of 0 and 1 are tags"),
+        ({"a": "prose", "b": "prose", "c": "class"}, {}, "{'a': 'this is sentence number 0', 'b': 'this is"),
+        ({"a": "prose", "b": "class"}, {"join_columns": "a, z"}, "no column 'z'.*Set join_columns"),
+        ({"a": "prose", "b": "class"}, {"join_columns": "a, b", "label_column": "b"}, "a column each"),
+        ({"a": "prose", "b": "class"}, {"join_columns": "a", "text_column": "a"}, "not both"),
         ({"text": "prose", "team": "class"}, {"label_column": "tem"}, "no column 'tem'.*Set label_column"),
         ({"text": "prose", "ref": "id"}, {}, "30 different values in 30 rows"),
         ({"text": "prose", "label": "class"}, {"text_column": "text", "label_column": "text"}, "a column each"),
@@ -82,7 +101,17 @@ def test_columns_without_a_header_go_by_number():
     ("spellings", "classes", "skipped"),
     [
         (["5", "5.0", "5,0", " +5 ", "5.0E+00", "\uff15", "10", "9"], ["5", "9", "10"], 0),
-        (["0.5", "0,50", "1,000", "1"], ["0.5", "1", "1,000"], 0),
+        (["0.5", "0,5", "1,000", "1"], ["0.5", "1", "1,000"], 0),
+        (["2.10", "2.1", "2.2"], ["2.1", "2.10", "2.2"], 0),
+        (["1", "1,5", "2", "4,5", "5"], ["1", "1.5", "2", "4.5", "5"], 0),
+        (["up\u200b", "up", "\ufeffdown", "down\u200d"], ["down", "up"], 0),
+        (["1", "TRUE", "0", "false"], ["0", "1"], 0),
+        (["1", "true", "2"], ["1", "2", "True"], 0),
+        (
+            ["books|poetry", "books|crime", "books", "toys, games"],
+            ["books", "books|crime", "books|poetry", "toys, games"],
+            0,
+        ),
         (["Good", "Good", "good ", "GOOD", "bad", "bad"], ["bad", "Good"], 0),
         (["café", "cafe\u0301", "tea"], ["café", "tea"], 0),
         (["TRUE", "true", "False"], ["False", "True"], 0),
@@ -91,15 +120,84 @@ def test_columns_without_a_header_go_by_number():
         (["-1", "0", "1"], ["-1", "0", "1"], 0),
         (["\u22121", "1"], ["-1", "1"], 0),
         (["-2", "-1", "0", "1", "2"], ["-2", "-1", "0", "1", "2"], 0),
-        (["-1", "0", "1", "2"], ["0", "1", "2"], 15),
         (["-1", "no", "yes"], ["no", "yes"], 20),
         (["NA", "N/A", "1", "2"], ["1", "2"], 30),
         (["NA", "EU", "None", "#N/A"], ["EU", "NA", "None"], 15),
     ],
 )
 def test_spellings_become_classes(spellings, classes, skipped):
-    data = read(saved(table_of(60, spellings)))
+    data = read(saved(table_of(60, spellings)), max_skipped_share=0.5)
     assert (data.label_names, data.rows["skipped"]) == (classes, skipped)
+
+
+@pytest.mark.parametrize(
+    ("spellings", "cause"),
+    [
+        (["3", "4", "3,4", "3,40"], "lists of tags, such as '3,4'"),
+        (["fit#colour", "colour#size", "fit"], "lists of tags"),
+        (["['fit', 'size']", "['size']"], "lists of tags"),
+        ([n / 4 for n in range(15)], "continuous scores, such as '0.25'"),
+        (["-1", "0", "1", "2"], "is -1 a class.*labels_are_classes.*missing_labels"),
+    ],
+)
+def test_labels_that_may_be_no_classes_stop_the_reading_unless_they_are_vouched_for(spellings, cause):
+    with pytest.raises(TrainbookError, match=cause):
+        read(saved(table_of(60, spellings)))
+    assert read("a.csv", labels_are_classes=True).label_names == [
+        str(each).removesuffix(".0") for each in sorted(spellings, key=ORDERS.get(str(spellings[0]), float))
+    ]
+
+
+ORDERS = {"3": lambda each: float(each.replace(",", ".")), "fit#colour": str, "['fit', 'size']": str}
+
+
+def test_thousands_of_scores_are_called_scores():
+    with pytest.raises(TrainbookError, match="continuous scores"):
+        read(saved(table_of(6000, [n / 7 for n in range(6000)])))
+
+
+@pytest.mark.parametrize("missing", ["-1", "[-1.0, Unsure]", ["-1"]])
+def test_labels_that_are_said_to_be_missing_are_skipped_however_many(missing):
+    data = read(saved(table_of(60, [-1, 0, 1, 2])), missing_labels=missing)
+    assert (data.label_names, data.rows["skipped"]) == (["0", "1", "2"], 15)
+
+
+def test_a_scale_from_minus_one_to_one_says_how_to_drop_minus_one(capsys):
+    assert read(saved(table_of(60, [-1, 0, 1]))).label_names == ["-1", "0", "1"]
+    assert "set missing_labels to -1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("column", ["text", "label"])
+def test_more_than_a_small_share_of_skipped_rows_stops_the_reading(column):
+    table = table_of(200)
+    table.loc[:9, column] = ""
+    assert read(saved(table)).rows["skipped"] == 10
+    table.loc[10, column] = ""
+    with pytest.raises(
+        TrainbookError, match=rf"(?s)11 of the 200 .*max_skipped_share to 0.06.*no {column}: 11.*line 2"
+    ):
+        read(saved(table))
+    assert read("a.csv", max_skipped_share=0.06).rows["skipped"] == 11
+
+
+def test_joined_columns_are_one_text_and_an_empty_one_loses_no_row():
+    table = pd.DataFrame(
+        {"Subject": VALUES["sometimes"], "Body": ["x", "", *VALUES["prose"][2:]], "y": VALUES["class"]}
+    )
+    data = read(saved(table), join_columns=["subject", "body"])
+    texts = [text for text, _ in pairs(data)]
+    assert (len(texts), data.text_columns) == (COUNT, ["Subject + Body"])
+    assert {"x", "we wrote back on day 1", "we wrote back on day 3\nthis is sentence number 3"} <= set(texts)
+
+
+def test_nested_fields_can_be_named():
+    rows = [
+        {"mail": {"head": {"to": to}, "a": text, "b": text[::-1]}}
+        for text, to in zip(VALUES["prose"], "xy" * 15, strict=True)
+    ]
+    pd.DataFrame(rows).to_json("a.jsonl", orient="records", lines=True)
+    data = read("a.jsonl", text_column="mail.a", label_column="mail.head.to")
+    assert pairs(data) == sorted(zip(VALUES["prose"], "xy" * 15, strict=True))
 
 
 def test_json_booleans_and_floats_are_the_classes_that_a_csv_has():

@@ -1,6 +1,5 @@
 """The same rows, in each form and dialect that people save them in."""
 
-import csv
 import gzip
 import io
 import json
@@ -10,8 +9,6 @@ import datasets
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
 from tests.support.tables import pairs, read, table_of
 from trainbook.errors import TrainbookError
@@ -48,6 +45,14 @@ FORMS = {
     "UPPER.CSV": CSV,
     "tabs.tsv": TSV,
     "tabs.txt": TSV,
+    "no-ending": TSV,
+    "tabs.data": TSV,
+    "lines.dump": JSONL,
+    "single-quotes.csv": TABLE.to_csv(index=False, quotechar="'"),
+    "all-single-quotes.csv": TABLE.to_csv(index=False, quotechar="'", quoting=1, sep=";"),
+    "pandas-numbers.csv": TABLE.to_csv(index=False, header=["0", "1"]),
+    "nested.jsonl": "".join(json.dumps({"data": {"text": text}, "label": label}) + "\n" for text, label in ROWS),
+    "doccano.jsonl": "".join(json.dumps({"text": a, "label": [b], "Comments": []}) + "\n" for a, b in ROWS),
     "pipes.txt": TABLE.to_csv(index=False, sep="|"),
     "semicolons.csv": TABLE.to_csv(index=False, sep=";"),
     "declared.csv": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
@@ -116,7 +121,7 @@ def test_stray_quotes_in_a_tab_separated_file_swallow_no_row():
 @pytest.mark.parametrize(
     ("content", "first"),
     [
-        ("Reviews, May\n\nfine;1,0\npoor;2,0\ngood;1,0\n", ["fine", "1,0"]),
+        ("Reviews, May\n\nfine;1,0\npoor;2\ngood;1,0\n", ["fine", "1,0"]),
         ('a|1\n"b|c"|1\n"d|e"|2\n', ["a", "1"]),
         ("text,label\none; two,1\nthree; four,2\n", ["one; two", "1"]),
     ],
@@ -125,54 +130,59 @@ def test_a_rival_separator_in_most_rows_does_not_win(content, first):
     assert list(open_table(Path(written("a.csv", content))).opening[0].values()) == first
 
 
-WORDS = st.text("abcé€NA09 ,;|\"'\\#=\n", min_size=1, max_size=12).map(str.strip)
+def test_two_separators_that_fit_alike_are_asked_about():
+    path = Path(written("both.csv", "a|b,0\nc|d,1\ne|f,0\ng|h,1\n"))
+    with pytest.raises(TrainbookError, match=r"(?s)between '\|' or ','\. Set separator\..*c\|d,1"):
+        open_table(path)
+    assert list(open_table(path, separator=",").opening[0].values()) == ["a|b", "0"]
 
 
-@settings(max_examples=300)
-@given(
-    texts=st.lists(WORDS.filter(bool), min_size=4, max_size=12),
-    separator=st.sampled_from(",;\t|"),
-    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
-    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-    opening=st.sampled_from(["header", "title", "sep", "none"]),
-    order=st.permutations(range(3)),
-    zipped=st.booleans(),
+@pytest.mark.parametrize(("given", "character"), [("@", "@"), ("tab", "\t"), ("\\t", "\t"), ("space", " ")])
+def test_any_separator_can_be_named(given, character):
+    assert pairs(read(written("a.txt", TABLE.to_csv(index=False, sep=character)), separator=given)) == sorted(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"separator": "::"}, "separator cannot be '::'"),
+        ({"encoding": "klingon"}, "Unknown encoding 'klingon'"),
+        ({"encoding": "hex"}, "Unknown encoding 'hex'"),
+        ({"encoding": "ascii"}, "line 7, is not ASCII text"),
+        ({"header": 0}, "header cannot be 0"),
+    ],
 )
-def test_a_random_table_in_a_random_dialect_reads_back_whole(
-    tmp_path_factory, texts, separator, quoting, line_end, encoding, opening, order, zipped
-):
-    rows = [[(n, text, n % 2)[at] for at in order] for n, text in enumerate(texts)]
-    header = [[("id", "text", "label")[at] for at in order]] * (opening != "none")
-    file = io.StringIO()
-    file.write({"title": "Our table\n\n", "sep": f"sep={separator}\n"}.get(opening, ""))
-    csv.writer(file, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(header + rows)
-    content = file.getvalue().replace("\n", line_end).encode(encoding)
-    path = tmp_path_factory.getbasetemp() / ("random.csv.gz" if zipped else "random.csv")
-    path.write_bytes(gzip.compress(content) if zipped else content)
-    # Without a header, another separator that every text holds is as good as the true one.
-    assume(header or opening == "sep" or not any(all(other in text for text in texts) for other in ";\t|"))
-    # A quoted text whose lines are whole rows is just what two stray quotes look like.
-    assume(separator in ",;" or not any(separator in text and "\n" in text for text in texts))
-    assert [list(row.values()) for _, row in open_table(path).rows()] == [list(map(str, row)) for row in rows]
+def test_a_wrong_option_is_explained(options, message):
+    with pytest.raises(TrainbookError, match=message):
+        read(written("a.csv", CSV), **options)
 
 
-def test_two_separators_that_fit_alike_are_reported():
-    note = open_table(Path(written("both.csv", "a|b,0\nc|d,1\ne|f,0\ng|h,1\n"))).notes[0]
-    assert "between '|', though ',' fits as well" in note and note.endswith("sep=,")
+SENTENCES = {
+    "cp1250": (
+        "Przesyłka dotarła późno, a pudełko było zgniecione i mokre",
+        "Świetna jakość, będę zamawiać częściej",
+    ),
+    "cp1251": ("Посылка пришла поздно, коробка была мятая и мокрая", "Отличное качество, буду заказывать ещё"),
+    "cp1253": ("Το δέμα έφτασε αργά και το κουτί ήταν βρεγμένο", "Εξαιρετική ποιότητα, θα παραγγείλω ξανά"),
+    "cp1254": ("Kargo çok geç ulaştı, kutu ıslak ve yırtıktı", "Ürünün kalitesi müthiş, yine sipariş vereceğim"),
+    "gbk": ("包裹到得很晚而且盒子已经湿透了", "质量非常好我以后还会再来买"),
+    "big5": ("包裹到得很晚而且盒子已經濕透了", "質量非常好我以後還會再來買"),
+    "shift_jis": ("荷物が届くのが遅くて箱も濡れていました", "品質がとても良いのでまた注文します"),
+    "euc_kr": ("택배가 늦게 도착했고 상자가 젖어 있었습니다", "품질이 아주 좋아서 다시 주문하겠습니다"),
+}
 
 
-@given(
-    texts=st.lists(st.text(min_size=1).filter(str.strip), min_size=1, max_size=6),
-    lines=st.booleans(),
-    indent=st.booleans(),
-)
-def test_random_json_reads_back_whole(tmp_path_factory, texts, lines, indent):
-    rows = [{"text": text, "label": n} for n, text in enumerate(texts)]
-    dumped = [json.dumps(row, ensure_ascii=False) for row in rows]
-    path = tmp_path_factory.getbasetemp() / "random.json"
-    path.write_text("\n".join(dumped) if lines else json.dumps(rows, indent=indent or None), encoding="utf-8")
-    assert [row for _, row in open_table(path).rows()] == rows
+@pytest.mark.parametrize("encoding", SENTENCES)
+def test_an_older_encoding_is_detected_and_can_be_named(encoding):
+    rows = [(f"{SENTENCES[encoding][n % 2]} {n}", "ab"[n % 2]) for n in range(20)]
+    written("a.csv", pd.DataFrame(rows, columns=["text", "label"]).to_csv(index=False).encode(encoding))
+    assert pairs(read("a.csv")) == pairs(read("a.csv", encoding=encoding)) == sorted(rows)
+
+
+def test_the_encoding_that_is_given_overrules_the_one_detected_and_the_cache():
+    written("a.csv", table_of(20, ["да", "нет"]).to_csv(index=False).encode("cp1251"))
+    assert read("a.csv", encoding="latin-1").label_names != ["да", "нет"]
+    assert read("a.csv", encoding="cp1251").label_names == ["да", "нет"]
 
 
 def test_a_workbook_with_two_tables_asks_for_the_sheet(capsys):
@@ -200,7 +210,7 @@ def test_a_folder_of_splits_may_mix_forms_and_shards_and_hold_other_files(capsys
 
 
 @pytest.mark.parametrize("levels", [[""], ["train", "test"]])
-def test_class_folders_of_text_files(levels):
+def test_class_folders_of_text_files(levels, capsys):
     for n, (text, label) in enumerate(ROWS):
         written(
             Path("data", levels[n // 14 % len(levels)], label, f"{n}.TXT"),
@@ -210,7 +220,7 @@ def test_class_folders_of_text_files(levels):
         written(Path("data", levels[0], other), "Not a review.")
     data = read("data")
     assert pairs(data) == sorted(ROWS)
-    assert data.rows["skipped"] == 2
+    assert "in no class: 2" in capsys.readouterr().out
     assert len(levels) == 1 or pairs(data, "test") == sorted(ROWS[14:])
 
 

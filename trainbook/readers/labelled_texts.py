@@ -217,7 +217,7 @@ class TextLayout(Layout):
 
     def check_label(self, spelling: str) -> None:
         self._class_by_spelling[spelling] = spelling
-        if len(self._class_by_spelling) > MOST_CLASSES + 1:  # one may be blank
+        if len(self._class_by_spelling) > MOST_CLASSES + ("" in self._class_by_spelling):
             self._refuse_what_is_no_class(list(self._class_by_spelling), "")
             raise ValueError(
                 f"column {self.label_column!r} has over {MOST_CLASSES:,} different values, so it is an id or "

@@ -53,6 +53,8 @@ class Settings(BaseModel):
         "encoding",
         "separator",
         "header",
+        "text_column",
+        "label_column",
         "missing_labels",
         "labels_are_classes",
         "max_skipped_share",

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypedDict, get_args
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 MOST_SKIPPED_SHARE = 0.05
-Header = bool | PositiveInt | None
+Header = bool | int | None
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -16,7 +16,7 @@ class FileOptions(TypedDict, total=False):
 
     encoding: str | None
     separator: str | None
-    header: bool | int | None
+    header: Header
 
 
 class TableOptions(FileOptions, total=False):

@@ -8,6 +8,7 @@ from trainbook.errors import TrainbookError
 from trainbook.readers.column_names import USUAL_NAMES, plain_name
 from trainbook.readers.tables.headers import Cells, column, find_start
 from trainbook.readers.tables.table import OPENING_ROWS, Rows, Table, question, too_wide
+from trainbook.settings.reading import Header
 from trainbook.storage.limits import MOST_COLUMNS
 from trainbook.storage.text_files import Watch, unwatched
 
@@ -17,7 +18,7 @@ QUOTING = "Put text that has separators, quotes or line breaks in double quotes,
 
 
 def grid_table(
-    source: str, grid: Grid, expected: Collection[str], given_header: bool | int | None, is_sheet: bool = False
+    source: str, grid: Grid, expected: Collection[str], given_header: Header, is_sheet: bool = False
 ) -> Table:
     """In a sheet a row may end early. In a text file that is a sign of a cut, or of a line break out of place."""
     unit = "row" if is_sheet else "line"
@@ -25,7 +26,7 @@ def grid_table(
     opening = {place: _gist(cells, f"{source}, {unit} {place}") for place, cells in islice(filled, OPENING_ROWS)}
     if not opening:
         return Table(source, lambda watch: iter(()))
-    first, has_header = _start(source, unit, opening, expected, given_header)
+    first, has_header = _start(source, unit, opening, expected, given_header, _set_apart(grid))
     header = opening[first] if has_header else []
     below = [cells for place, cells in opening.items() if place >= first + has_header]
     if is_sheet:
@@ -62,7 +63,7 @@ def grid_table(
 
 
 def _start(
-    source: str, unit: str, opening: dict[int, Cells], expected: Collection[str], given: bool | int | None
+    source: str, unit: str, opening: dict[int, Cells], expected: Collection[str], given: Header, set_apart: int
 ) -> tuple[int, bool]:
     """The place of the table's first row, and whether that is a header."""
     places, shown = list(opening), [f"{unit} {place}: {cells}" for place, cells in islice(opening.items(), 5)]
@@ -70,14 +71,19 @@ def _start(
         if given not in places:
             raise question(f"header cannot be {given!r}. Give true, false, or a {unit} of {source}.", shown)
         return given, True
-    # How many rows stand before the last blank one near the top, if several follow it unbroken.
-    above, _, below = "".join("x" if place in opening else " " for place in range(13)).rstrip().rpartition(" ")
     known = set() if given is False else USUAL_NAMES | set(map(plain_name, expected))
-    start, found = find_start(list(opening.values()), known, above.count("x") if len(below) >= 3 else 0)
+    start, found = find_start(list(opening.values()), known, set_apart)
     if given is None and found is None:
         fix = f"Set header to the number of the {unit} that names the columns, or to false if none does."
         raise question(f"Cannot tell whether {unit} {places[start]} of {source} is its header. {fix}", shown)
     return places[start], bool(found if given is None else given)
+
+
+def _set_apart(grid: Grid) -> int:
+    """How many rows stand before the last blank one near the top, if several follow it unbroken."""
+    pattern = "".join("x" if any(map(str.strip, cells)) else " " for _, cells in islice(grid(unwatched), 12))
+    above, _, below = pattern.rstrip().rpartition(" ")
+    return above.count("x") if len(below) >= 3 else 0
 
 
 def _gist(cells: Cells, where: str) -> Cells:

@@ -33,12 +33,12 @@ def find_start(rows: list[Cells], known: Collection[str], set_apart: int) -> tup
         above = [(each, at, cell) for each in wide if each < index for at, cell in enumerate(rows[each])]
         return not any(cell in column(below(each), at) for each, at, cell in above)
 
-    start = max(wide, key=known_names)
-    if known_names(start) and may_head(start):
-        is_header: bool | None = True
-    elif set_apart and set_apart in wide and may_head(set_apart) and _is_header(rows[set_apart], below(set_apart)):
-        start, is_header = set_apart, True
-    else:
+    start, after_gap = max(wide, key=known_names), set_apart if set_apart in wide and may_head(set_apart) else 0
+    is_header: bool | None = bool(known_names(start)) and may_head(start)
+    is_title = not is_header or start < after_gap  # a title may hold a usual name too
+    if after_gap and is_title and _is_header(rows[after_gap], below(after_gap), is_second=bool(is_header)):
+        start, is_header = after_gap, True
+    elif not is_header:
         start = next((each for each in wide if len(rows[each]) >= usual and not _is_caption(rows[each])), wide[0])
         is_header = _is_header(rows[start], below(start))
     # Of two rows that both look like a header, one is a title or a row of units.
@@ -55,43 +55,40 @@ def _is_caption(cells: Cells) -> bool:
 
 
 def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> bool | None:
-    """Each cell is compared with the column below it."""
+    """By how each cell compares with the column below it. It takes more to be a header under another."""
     signs = Counter(_sign(cell, values) for at, cell in enumerate(cells) if cell and (values := column(below, at)))
-    alike = signs["a number like them"] + signs["one of them"]
+    alike = signs["same form"] + signs["same value"]
     if is_second:
-        return signs["foreign"] > signs["a text like them"] and not alike
-    if cells == [str(number) for number in range(len(cells))] and len(cells) > 1:  # pandas' default names
+        return signs["foreign"] > signs["sentence"] and not alike
+    if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # as pandas names columns
         return True
     if signs["foreign"]:
         return True if signs["foreign"] > alike else None
-    if signs["a number like them"] or signs["a text like them"] or signs.keys() <= {"one of them"}:
+    if signs["same form"] or signs["sentence"]:
         return False
-    if signs["shorter"] > 1 and not alike:
-        return True
-    return False if not signs["shorter"] and (alike or len(cells) == 1) else None
+    if signs["shorter"]:
+        return True if signs["shorter"] > 1 and not alike else None
+    return False if alike or len(signs) == 0 or len(cells) == 1 else None
 
 
 def _sign(cell: str, values: Cells) -> str:
-    shapes, counts = set(map(_shape, values)), Counter(map(str.casefold, values))
-    if "0" in _shape(cell) and _shape(cell) in shapes:  # an id or a date too
-        return "a number like them"
-    if cell.casefold() in counts:
-        return "one of them"
+    """A cell is "foreign" over numbers, ids or dates that it is unlike, and over classes that it is none of."""
+    forms, counts = set(map(_form, values)), Counter(map(str.casefold, values))
     is_numeric = sum(bool(_NUMBER.fullmatch(value)) for value in values) > 0.8 * len(values)
-    if is_numeric and _NUMBER.fullmatch(cell):
-        return "a number like them"
-    if is_numeric or (
-        len(values) > 3 and min(counts.values()) > 1 and word_count(cell) <= 8
-    ):  # a closed set of classes
+    if ("0" in _form(cell) and _form(cell) in forms) or (is_numeric and _NUMBER.fullmatch(cell)):
+        return "same form"
+    if cell.casefold() in counts:
+        return "same value"
+    are_codes = all("0" in form and form.count("a") <= 2 for form in forms) and "0" not in _form(cell)
+    are_classes = min(counts.values()) > 1 and word_count(cell) <= 8
+    if is_numeric or (len(values) > 3 and (are_codes or are_classes)):
         return "foreign"
     if word_count(cell) > 3:
-        return "a text like them"
-    return (
-        "shorter"
-        if sum(word_count(value) <= word_count(cell) for value in values) <= len(values) / 50
-        else "short"
-    )
+        return "sentence"
+    as_short = sum(word_count(value) <= word_count(cell) for value in values)
+    return "shorter" if as_short <= len(values) / 50 else "as short"
 
 
-def _shape(cell: str) -> str:
+def _form(cell: str) -> str:
+    """K17 and Z9 have the same."""
     return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", cell))
