@@ -25,6 +25,7 @@ def table(content, **options):
         ("Beschwerde,Grund", WITH_WORDS, True),
         ("Beschwerde,Sterne", WITH_STARS, True),
         ("What went wrong with your order?,How many stars would you give?", WITH_STARS, True),
+        ("Beschwerde,Grund", WITH_WORDS.replace("lost", "wet", 1), True),
         ("feedback,late", WITH_WORDS, True),
         ("Nummer,Beschwerde", WITH_IDS, True),
         ("it never came at all,lost", WITH_WORDS, False),

@@ -100,14 +100,14 @@ def find_texts(table: Table, candidates: list[str]) -> list[str]:
         best = max(likely, key=lambda column: sum(map(len, set(_values(table, column)))))
 
         def is_rival(column: str) -> bool:
-            if best in named:  # a survey's few questions are not the text, but its answers are
-                return column in named and not _holds_classes(table, column)
-            return not _is_overflow(table, column)
+            if _holds_classes(table, column) and (best in named or not holds_prose(table, column)):
+                return False  # such as a survey's few questions, beside its answers
+            return column in named if best in named else not _is_overflow(table, column)
 
         return [] if any(is_rival(column) for column in likely if column != best) else [best]
     unrepeated = [column for column in worded if not _holds_classes(table, column) and not _is_id(column)]
-    found = (unrepeated or worded) + [column for column in named if _holds_single_values(table, column)]
-    return list(map(str, found)) if len(found) == 1 else []
+    short = unrepeated + named or [column for column in worded if len(candidates) == 1]
+    return short if len(short) == 1 else []
 
 
 def holds_prose(table: Table, column: str) -> bool:

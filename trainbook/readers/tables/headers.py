@@ -64,10 +64,10 @@ def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> boo
         return True
     if signs["foreign"]:
         return True if signs["foreign"] > alike else None
-    if signs["same form"] or signs["sentence"]:
+    if signs["same form"] or (signs["sentence"] and not signs["new class"]):
         return False
-    if signs["shorter"]:
-        return True if signs["shorter"] > 1 and not alike else None
+    if unlike := signs["shorter"] + signs["new class"]:
+        return True if unlike > 1 and not alike else None
     return False if alike or len(signs) == 0 or len(cells) == 1 else None
 
 
@@ -80,9 +80,11 @@ def _sign(cell: str, values: Cells) -> str:
     if cell.casefold() in counts:
         return "same value"
     are_codes = all("0" in form and form.count("a") <= 2 for form in forms) and "0" not in _form(cell)
-    are_classes = min(counts.values()) > 1 and word_count(cell) <= 8
-    if is_numeric or (len(values) > 3 and (are_codes or are_classes)):
+    lone_values = list(counts.values()).count(1)  # the fewer there are, the less likely is one more
+    if is_numeric or (len(values) > 3 and (are_codes or (not lone_values and word_count(cell) <= 8))):
         return "foreign"
+    if lone_values <= len(values) / 10 and word_count(cell) <= 8:
+        return "new class"
     if word_count(cell) > 3:
         return "sentence"
     as_short = sum(word_count(value) <= word_count(cell) for value in values)
