@@ -92,7 +92,9 @@ PRESETS = {
 
 # %%
 import math
+import re
 import runpy
+from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -109,7 +111,6 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer, PreTraine
 from trainbook import plots
 from trainbook.batches import Batch, Batches, Row
 from trainbook.inference import map_batches
-from trainbook.mapping import map_rows
 from trainbook.packing import accept_packed, can_pack, pack
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
@@ -120,6 +121,7 @@ from trainbook.squad import (
     TokenizerAndCode,
     compare,
     describe_windows,
+    map_questions,
     read_questions,
     squad_scores,
     window_sizes,
@@ -178,26 +180,42 @@ say(f"On the training questions, always abstaining scores {100 * np.mean(~has_an
 
 
 # %%
+@lru_cache(maxsize=1)  # the next question is usually on the same passage
+def tokenize_passage(tokenizer: Any, passage: str) -> tuple[list[int], list[int], list[int]]:
+    """Each token's id, start and end. A book goes in pieces, cut between words, which takes less memory."""
+    ids, starts, ends = [], [], []
+    for piece in re.finditer(r".{1,100000}(?:\Z|(?<=\S)(?= \S))|.{100000}", passage, re.DOTALL):
+        tokens = tokenizer(piece[0], add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids += tokens["input_ids"]
+        starts += [piece.start() + start for start, _ in tokens["offset_mapping"]]
+        ends += [piece.start() + end for _, end in tokens["offset_mapping"]]
+    return ids, starts, ends
+
+
 def cut_windows(tokenizer: Any, question: str, passage: str, sizes: dict[str, int]) -> list[dict[str, Any]]:
-    pair = tokenizer(question, passage, return_offsets_mapping=True, return_token_type_ids=True, verbose=False)
-    parts, offsets = pair.sequence_ids(), pair["offset_mapping"]  # part 0 is the question, and 1 the passage
-    text = [place for place, part in enumerate(parts) if part == 1]
-    dropped = set([place for place, part in enumerate(parts) if part == 0][sizes["question"] :])
-    before = [place for place in range(text[0] if text else len(parts)) if place not in dropped]
-    after = list(range(text[-1] + 1, len(parts))) if text else []
+    ids, starts, ends = tokenize_passage(tokenizer, passage)
+    # With a one-word stand-in for the passage, the tokenizer shows which special tokens go around it.
+    frame = tokenizer(question, "a", return_token_type_ids=True, verbose=False)
+    asked, stand_in = ([at for at, part in enumerate(frame.sequence_ids()) if part == wanted] for wanted in (0, 1))
+    dropped = set(asked[sizes["question"] :])
+    before = [place for place in range(stand_in[0]) if place not in dropped]
+    after = range(stand_in[-1] + 1, len(frame["input_ids"]))
     room = sizes["window"] - len(before) - len(after)
+
+    def framed(name: str, middle: list[int]) -> list[int]:
+        return [frame[name][place] for place in before] + middle + [frame[name][place] for place in after]
+
     windows = []
-    for first in range(0, max(len(text) - sizes["stride"], 1), room - sizes["stride"]):
-        shown, later = text[first : first + room], text[first + room :]
-        kept = before + shown + after
-        left, right = offsets[text[first - 1]][1] if first else 0, offsets[later[0]][0] if later else len(passage)
+    for first in range(0, max(len(ids) - sizes["stride"], 1), room - sizes["stride"]):
+        end = min(first + room, len(ids))
         windows.append({
-            "input_ids": [pair["input_ids"][place] for place in kept],
-            "token_type_ids": [pair["token_type_ids"][place] for place in kept],
+            "input_ids": framed("input_ids", ids[first:end]),
+            "token_type_ids": framed("token_type_ids", [frame["token_type_ids"][stand_in[0]]] * (end - first)),
             "passage_at": len(before),  # where in the window the passage begins
-            "starts": [offsets[place][0] for place in shown],
-            "ends": [offsets[place][1] for place in shown],
-            "covers": [left, right],  # the characters between the tokens that are left out on either side
+            "starts": starts[first:end],
+            "ends": ends[first:end],
+            # The characters between the tokens that are left out on either side.
+            "covers": [ends[first - 1] if first else 0, starts[end] if end < len(ids) else len(passage)],
             "question_was_cut": bool(dropped),
         })  # fmt: skip
     return windows
@@ -213,15 +231,18 @@ def cut_windows(tokenizer: Any, question: str, passage: str, sizes: dict[str, in
 
 # %%
 def label_window(window: Row, answer_start: int, answer_end: int) -> list[int]:
+    if answer_start < window["covers"][0] or window["covers"][1] < answer_end:
+        return [0, 0]
     offsets = enumerate(zip(window["starts"], window["ends"], strict=True), start=window["passage_at"])
     inside = [place for place, (start, end) in offsets if start < answer_end and answer_start < end]
-    is_whole = window["covers"][0] <= answer_start and answer_end <= window["covers"][1]
-    return [inside[0], inside[-1]] if inside and is_whole else [0, 0]
+    return [inside[0], inside[-1]] if inside else [0, 0]
 
 
 row = splits["train"][int(has_answer.argmax())]
-span, opening = (row["answer_start"], row["answer_end"]), row["passage"][: max(row["answer_end"] + 200, 600)]
-small = cut_windows(tokenizer, row["question"], opening, {"window": 52, "stride": 12, "question": 12})[-8:]
+skipped = max(row["answer_start"] - 2000, 0)  # of a long passage, only the part around the answer is drawn
+span = (row["answer_start"] - skipped, row["answer_end"] - skipped)
+excerpt = row["passage"][skipped : max(row["answer_end"] + 200, 600)]
+small = cut_windows(tokenizer, row["question"], excerpt, {"window": 52, "stride": 12, "question": 12})[-8:]
 labels = [label_window(window, *span) for window in small]
 squad_plots.windows(small, labels, span)
 for window, (first, last) in zip(small, labels, strict=True):
@@ -247,7 +268,7 @@ def to_windows(rows: Batch, indices: list[int], for_training: bool) -> Batch:
 
 
 windows = {
-    name: map_rows(f"cutting {name}", split, to_windows, with_indices=True, for_training=name == "train")
+    name: map_questions(f"cutting {name}", split, to_windows, for_training=name == "train")
     for name, split in splits.items()
 }
 left_out = describe_windows(splits, windows, sizes)

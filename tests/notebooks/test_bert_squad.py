@@ -1,11 +1,13 @@
 import contextlib
 import json
 import math
+import random
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from datasets import Dataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
@@ -15,7 +17,7 @@ from tests.squad.test_squad_reader import flat_rows, write_lines
 from tests.support.forks import without_trainbook
 from tests.support.helpers import largest_gap, results_of
 from trainbook.errors import TrainbookError
-from trainbook.squad import squad_scores
+from trainbook.squad import map_questions, squad_scores
 from trainbook.storage import run_folder
 
 NAME = "bert_squad"
@@ -194,3 +196,47 @@ def test_a_pretraining_runs_model_goes_through():
 def test_a_stride_that_leaves_no_room_is_refused(tiny_bert):
     with pytest.raises(TrainbookError, match="stride of 120 leaves no room in a window of 128"):
         run_cells(NAME, {"model": tiny_bert, "stride": 120})
+
+
+def test_a_long_passage_gets_the_tokenizers_own_tokens_and_is_tokenized_once(notebook, tokenizer):
+    draw = random.Random(0)
+    passage = "".join(draw.choice(WORDS) + draw.choice(SPACES) for _ in range(40_000))
+    sizes, cut = {"window": 64, "stride": 0, "question": 12}, notebook["cut_windows"]
+    windows = cut(tokenizer, "Who?", passage, sizes)
+    pair = tokenizer("Who?", passage, return_offsets_mapping=True, return_token_type_ids=True, verbose=False)
+    tokens = zip(pair["input_ids"], pair["token_type_ids"], pair["offset_mapping"], strict=True)
+    assert len(passage) > 200_000
+    assert [token for token, part in zip(tokens, pair.sequence_ids(), strict=True) if part == 1] == [
+        (window["input_ids"][place], window["token_type_ids"][place], span)
+        for window in windows
+        for place, span in enumerate(zip(window["starts"], window["ends"], strict=True), window["passage_at"])
+    ]
+    misses = notebook["tokenize_passage"].cache_info().misses
+    cut(tokenizer, "Why?", passage, sizes)
+    assert notebook["tokenize_passage"].cache_info().misses == misses
+
+
+@pytest.mark.offline
+def test_a_long_passage_without_spaces_loses_nothing(notebook):
+    assert notebook["tokenize_passage"](notebook["tokenizer"], "東" * 200_001)[1] == list(range(200_001))
+
+
+@pytest.mark.offline
+def test_long_passages_are_cut_a_few_at_a_time_into_the_same_windows(notebook, monkeypatch):
+    passages = [f"the {number} cats " * (1 if number % 3 else 40) for number in range(12)]
+    rows = {"question": ["Who?"] * 12, "passage": passages, "answer_start": [0] * 12}
+    rows["answer_end"] = [len(passages[n]) if n in (0, 6) else 3 for n in range(12)]  # two fit in no window
+    monkeypatch.setattr("trainbook.squad.windows._LONG_PASSAGE", 100)
+    monkeypatch.setattr("trainbook.squad.windows._TEXT_AT_ONCE", 100)
+    batches = []
+
+    def to_windows(batch, indices):
+        batches.append(indices)
+        return notebook["to_windows"](batch, indices, for_training=True)
+
+    questions = Dataset.from_dict(rows)
+    found = map_questions("cutting", questions, to_windows)
+    assert batches == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10, 11]]
+    assert found.to_dict() == notebook["to_windows"](rows, list(range(12)), for_training=True)
+    assert set(found["question"]) == set(range(12)) - {0, 6}
+    assert set(map_questions("cutting", questions.select([0, 3, 6]), to_windows)["question"]) == {1}

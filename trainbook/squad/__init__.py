@@ -5,7 +5,7 @@ from trainbook.squad.saving import TokenizerAndCode
 from trainbook.squad.scores import compare, squad_scores
 from trainbook.squad.settings import QuestionSettings
 from trainbook.squad.task import QuestionAnswerer
-from trainbook.squad.windows import describe_windows, window_sizes
+from trainbook.squad.windows import describe_windows, map_questions, window_sizes
 
 __all__ = [
     "QuestionAnswerer",
@@ -14,6 +14,7 @@ __all__ = [
     "TokenizerAndCode",
     "compare",
     "describe_windows",
+    "map_questions",
     "read_questions",
     "squad_scores",
     "window_sizes",

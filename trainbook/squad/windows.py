@@ -1,18 +1,25 @@
-"""How large the windows may be, and what cutting the questions into them has cost."""
+"""How large the windows may be, how many are made at once, and what cutting the questions into them has cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from datasets import Dataset
+import pyarrow as pa
+from datasets import Dataset, concatenate_datasets
 from transformers import PreTrainedTokenizerBase
 
+from trainbook.batches import Batch
 from trainbook.errors import TrainbookError
+from trainbook.mapping import map_rows
 from trainbook.progress import say
 from trainbook.settings import Settings
 
 LONGEST_QUESTION = 64
 # What a window needs beside its overlap: its special tokens, a short question and some new text.
 _LEAST_SPARE = 24
+_LONG_PASSAGE, _TEXT_AT_ONCE = 20_000, 8_000_000  # in bytes, which follow the number of tokens in any script
+_TOKEN_COLUMNS = dict.fromkeys(["input_ids", "token_type_ids", "starts", "ends"], pa.list_(pa.int32()))
 
 
 def window_sizes(settings: Settings, tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
@@ -35,6 +42,25 @@ def window_sizes(settings: Settings, tokenizer: PreTrainedTokenizerBase) -> dict
         "question": question,
         "answer": settings.max_answer_length,
     }
+
+
+def map_questions(activity: str, questions: Dataset, function: Callable[..., Batch], **arguments: Any) -> Dataset:
+    """`map_rows` with indices. Long passages go a few at a time, or their windows would fill the memory."""
+    lengths = np.array([len(passage.encode()) for batch in questions.iter(8) for passage in batch["passage"]])
+    part_of = np.cumsum(lengths * (lengths > _LONG_PASSAGE)) // _TEXT_AT_ONCE
+    edges = [*np.unique(part_of, return_index=True)[1].tolist(), len(questions)]
+    parts = []
+    for first, end in pairwise(edges):
+        part, options = questions.select(range(first, end)), {"cut": function, "first": first, **arguments}
+        parts.append(map_rows(activity, part, _as_table, with_indices=True, **options))
+    return concatenate_datasets([part for part in parts if len(part)] or parts[:1])
+
+
+def _as_table(rows: Batch, indices: list[int], cut: Callable[..., Batch], first: int, **arguments: Any) -> Any:
+    windows = cut(rows, [first + index for index in indices], **arguments)
+    # Given lists, datasets would look at every token in Python to find their type.
+    table = pa.table({name: pa.array(values, _TOKEN_COLUMNS.get(name)) for name, values in windows.items()})
+    return table if len(table) else windows  # an empty table would settle the other columns' types as null
 
 
 def describe_windows(
