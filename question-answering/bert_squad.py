@@ -42,6 +42,15 @@
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
 data = None  # a Hub id; SQuAD's nested JSON or a table of questions; or a folder of train and dev files
 data_config = None  # the configuration of a Hub data set, or a workbook's sheet
+question_column = None  # None looks for question; a nested field is named as in data.question
+context_column = None  # the passage's column; None looks for context or passage
+answer_column = None  # None looks for answers or answer
+encoding = None  # of a text file, such as cp1250; None detects it
+separator = None  # between a text file's columns; None detects it
+header = None  # True, False or the number of the row that names the columns; None detects it
+group_column = None  # questions that agree in it stay in one split; None goes by article or passage
+time_column = None  # the latest questions by it are held out
+max_skipped_share = None  # reading stops if more of the questions than this are unusable; None is 0.05
 model = None  # a Hub id or a folder, such as the model of a bert_pretraining run
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name

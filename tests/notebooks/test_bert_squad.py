@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from benchmarks.notebook_cells import run_cells
-from tests.squad.test_squad_reader import flat_rows, write_lines
+from tests.squad.test_squad_reader import flat_rows, one_answer_each, write_lines
+from tests.support.edits import evaluation_of, predictions_of
 from tests.support.forks import without_trainbook
 from tests.support.helpers import largest_gap, results_of
+from trainbook.cli import main
 from trainbook.errors import TrainbookError
 from trainbook.squad import map_questions, squad_scores
 from trainbook.storage import run_folder
@@ -240,3 +242,31 @@ def test_long_passages_are_cut_a_few_at_a_time_into_the_same_windows(notebook, m
     assert found.to_dict() == notebook["to_windows"](rows, list(range(12)), for_training=True)
     assert set(found["question"]) == set(range(12)) - {0, 6}
     assert set(map_questions("cutting", questions.select([0, 3, 6]), to_windows)["question"]) == {1}
+
+
+@pytest.mark.offline
+def test_named_columns_serve_training_scoring_and_predicting(tiny_bert):
+    def write(path, first, names, **options):
+        table = one_answer_each(flat_rows(first=first))[["question", "context", "answer"]]
+        table.set_axis(names, axis=1).to_csv(path, index=False, **options)
+
+    named = {"question_column": "query", "context_column": "review", "answer_column": "span"}
+    write("own.csv", 0, list(named.values()), sep="#")
+    parameters = {"data": "own.csv", "separator": "#", "model": tiny_bert, "max_steps": 1, "output_dir": "run"}
+    run_cells(NAME, parameters | named)
+    assert evaluation_of("run", "own.csv")["left_out"] == {"trained_on": 12}
+
+    write("usual.csv", 9, ["question", "context", "answer"])
+    write("alike.csv", 9, list(named.values()))
+    write("other.csv", 9, ["ask", "story", "gold"], encoding="utf-16-le")
+    others = ["-p", "question_column", "ask", "-p", "context_column", "story", "-p", "answer_column", "gold"]
+    scores, doubts = (
+        evaluation_of("run", "usual.csv"),
+        [row["doubt"] for row in predictions_of("run", "usual.csv")],
+    )
+    assert (scores["rows"], len(doubts)) == (16, 16)
+    for arguments in (["alike.csv"], ["other.csv", *others, "-p", "encoding", "utf-16-le"]):
+        found = evaluation_of("run", *arguments)
+        assert (found["metrics"], found["is_held_out"]) == (scores["metrics"], True)
+        assert main(["predict", "run", *arguments, "--out", "again.csv"]) == 0
+        assert pd.read_csv("again.csv", dtype=str)["doubt"].tolist() == doubts

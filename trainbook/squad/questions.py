@@ -1,23 +1,26 @@
 """Questions on passages: check them, repair their offsets, and keep an article's questions in one split."""
 
-import re
-import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Unpack
 
 import datasets
 import pandas as pd
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
-from trainbook.readers import Field, Layout, read_rows
+from trainbook.readers import Field, Layout, SkipRow, read_rows
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
 from trainbook.readers.layout import Columns, hash_of
-from trainbook.readers.tables.table import Row, Table
-from trainbook.squad.records import answers_in_cell, given_answers, questions_in, respelt
+from trainbook.readers.tables.table import Row, Table, Unreadable
+from trainbook.settings.reading import RowOptions
+from trainbook.squad.answers import PLACEHOLDER, Span, given_answers, locate, readable
+from trainbook.squad.records import Records, as_written, usual_columns
 
 FEWEST_ARTICLES = 10  # with fewer, whole articles are too large a share to hold out
+# Each question is read with all of its passage, so a small file with a book in it can stand for gigabytes.
+LONG_PASSAGE, MOST_REREAD = 200_000, 50_000_000  # bytes
 _FIELDS = [
     Field("id", role="extra"),
     Field("question"),
@@ -61,21 +64,28 @@ def read_questions(
     config: str | None = None,
     max_train_examples: int | str = "all",
     max_eval_examples: int | str = "all",
+    question_column: str | None = None,
+    context_column: str | None = None,
+    answer_column: str | None = None,
+    **options: Unpack[RowOptions],
 ) -> Questions:
     """Read a Hub id, a file or a folder of split files. Splits that it lacks are cut from `train`.
 
     If `model` comes from a run, no question that it has trained on is held out.
     """
+    named = {"question": question_column, "context": context_column, "answer": answer_column}
     read = read_rows(
         data,
-        QuestionLayout(),
+        QuestionLayout(Records(named, {})),
         seed=seed,
         model=model,
         config=config,
         max_train_examples=max_train_examples,
         max_eval_examples=max_eval_examples,
+        **options,
     )
-    rows = read.rows | {name: read.report.get(name, 0) for name in ("skipped", "duplicates")}
+    duplicates = read.report.get("duplicates", 0)
+    rows = read.rows | {"skipped": read.rows["skipped"] - duplicates, "duplicates": duplicates}
     repairs = {name: read.report.get(name, 0) for name in ("answers_moved", "answers_skipped")}
     return Questions(
         read.splits, rows, repairs, read.unused_training_rows, read.fingerprint, read.test_copies, read.history
@@ -83,36 +93,44 @@ def read_questions(
 
 
 class QuestionLayout(Layout):
-    """Each record is read by its own keys, and not by columns, since one file may mix the forms of an answer."""
+    """`records` finds the columns. What is stored of each question has other fields, such as its answer's end."""
 
-    def __init__(self) -> None:
-        super().__init__(_FIELDS, unnest=questions_in)
+    def __init__(self, records: Records) -> None:
+        super().__init__(_FIELDS)
+        self.records = records
 
     def history(self, model: str | None) -> History:
         return history_of(model, "questions", reading_again(read_questions)).learning_only_in_steps()
 
     def header_names(self) -> list[str]:
-        return []
+        return self.records.header_names()
 
     def unnested(self, table: Table) -> Table:
-        is_nested = "paragraphs" in respelt(dict.fromkeys(table.columns))
-        return super().unnested(replace(table, unit="article") if is_nested else table)
+        return self.records.unnested(table)
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
-        return {}
+        if not table.opening:
+            raise TrainbookError(f"{table.source} has no usable training question. Give its paragraphs some qas.")
+        found = self.records.choose_columns(table, trained_on)
+        return {"question": found["question"], "passage": found["context"], "answers": found["answer"]}
 
     def examples(self, split: str, tables: list[Table], columns: Columns, report: Report) -> Iterator[Example]:
         first_seen: dict[str, tuple[str, int]] = {}
-        records = (
-            (table, place, respelt(row)) for table in tables for place, row in table.rows(f"reading {split}")
-        )
-        for number, (table, place, record) in enumerate(records, start=1):
-            where = table.where(place)
-            if table.is_untyped and "answers" in record:
-                record["answers"] = answers_in_cell(record["answers"], where)
-            name = f"question-{number}" if record.get("id") in (None, "") else str(record["id"])
-            question, passage = (_text(where, record, field) for field in ("question", "context"))
-            given = given_answers(where, record)
+        reread = Counter[int]()
+        records = self._records(split, tables, columns, report)
+        for number, (table, place, as_read, record) in enumerate(records, start=1):
+            where, name = table.where(place), _name(record, "id") or f"question-{number}"
+            try:
+                question, passage = _text(record, "question"), _text(record, "context")
+                given = given_answers(record, passage)
+                _check_cost(passage, reread)
+            except SkipRow as reason:
+                report.skip(str(reason), where)
+                if str(reason) == PLACEHOLDER:
+                    report.tell('To mark those as unanswerable, leave the answer empty: "" in JSON.')
+                continue
+            except ValueError as error:
+                raise TrainbookError(f"{where}: {error}") from None
             content = hash((question, passage, tuple(given)))
             if name in first_seen:
                 if first_seen[name][1] != content:
@@ -125,24 +143,22 @@ class QuestionLayout(Layout):
             first_seen[name] = where, content
             spans = list(_spans(passage, given, name, report))
             if (given and not spans) or not question.strip() or not passage.strip():
-                _note(report, "skipped", name)
+                _note(report, "skipped", name if _name(record, "id") else where)
                 continue
             start, end = spans[0] if spans else (-1, -1)
             row = {
                 "id": name, "question": question.strip(), "passage": passage,
                 "answers": [passage[slice(*span)] for span in spans], "answer_start": start, "answer_end": end,
-                "article": str(record.get("title") or ""),
+                "article": _name(record, "title") if record.get("title") else "",
             }  # fmt: skip
-            yield table, place, row, record
+            yield table, place, row, as_read
 
     def marks(self, row: Row) -> dict[str, Any]:
         article = hash_of(ascii(row["article"])) if row["article"] else 0
         return super().marks(row) | {"label": "answerable" if row["answers"] else "", "article": article}
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
-        if not (rows.index["split"] == "train").any():
-            problem = f"{data} has no usable training question. Each answer must be a part of its passage."
-            raise TrainbookError("\n".join([problem, *rows.report.lines]))
+        """Copies were counted by their ids."""
 
     def groups(self, index: pd.DataFrame) -> pd.Series:
         """Articles if there are enough, and passages if not."""
@@ -151,6 +167,9 @@ class QuestionLayout(Layout):
         return passages if articles.nunique() < FEWEST_ARTICLES else articles.where(articles != 0, passages)
 
     def check_splits(self, rows: CheckedRows, splits: Mapping[str, pd.DataFrame]) -> None:
+        if not rows.index["label"][rows.index["split"] == "train"].any():
+            problem = f"No training question of {rows.first.source} has an answer in {rows.columns['answers']!r}."
+            raise rows.first.ask(problem, "Give some of them answers, or set answer_column to another.")
         if seen := splits["test"]["group"].isin(splits["train"]["group"]).sum():
             rows.report.tell(
                 f"New test questions on a passage that is also in train, which may flatter the score: {seen:,}."
@@ -159,27 +178,20 @@ class QuestionLayout(Layout):
     def describe(self, rows: CheckedRows) -> str:
         return f"questions on {rows.index['group'].nunique():,} passages"
 
-
-def locate(passage: str, text: str, start: int | None) -> tuple[int, int] | None:
-    """The characters of the occurrence nearest to `start`, without any white space around them.
-
-    Where the text is not there as given, the kind of white space and the spelling of accents may differ.
-    """
-    text, expected = text.strip(), (start or 0) + len(text) - len(text.lstrip())
-    if start is not None and start >= 0 and passage.startswith(text, expected):
-        return expected, expected + len(text)
-    forms = (unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
-    loose = "|".join(r"\s+".join(map(re.escape, form.split())) for form in forms)
-    # Whole words first, so that "one" does not move into "stone".
-    for pattern in (rf"(?<!\w)(?=({re.escape(text)}|{loose})(?!\w))", f"(?=({re.escape(text)}|{loose}))"):
-        if spans := [match.span(1) for match in re.finditer(pattern, passage)]:
-            return min(spans, key=lambda span: abs(span[0] - expected))
-    return None
+    def _records(self, split: str, tables: list[Table], columns: Columns, report: Report) -> Iterator[Example]:
+        """Each as it was read, and under the usual names. A table may spell its columns in its own way."""
+        records = Records(self.records.named, {"answer": columns["answers"]})
+        for table in filter(lambda table: table.opening, tables):
+            if split != "train" and not (table.find(columns["answers"]) or usual_columns(table)["answer"]):
+                # A held-out file may keep its answers secret.
+                report.skip("no column of answers", table.source, sum(1 for _ in table.rows()))
+                continue
+            own = records.choose_columns(table, [columns["question"], columns["passage"]])
+            for place, row in table.rows(f"reading {split}"):
+                yield table, place, row, records.under_usual_names(row, own)
 
 
-def _spans(
-    passage: str, given: list[tuple[str, int | None]], name: str, report: Report
-) -> Iterator[tuple[int, int]]:
+def _spans(passage: str, given: list[tuple[str, int | None]], name: str, report: Report) -> Iterator[Span]:
     for text, start in given:
         if (span := locate(passage, text, start)) is None:
             _note(report, "answers_skipped", name)
@@ -193,12 +205,28 @@ def _note(report: Report, note: str, question_id: str) -> None:
     report.count(note, _NOTES[note], question_id, is_left_out=note in ("duplicates", "skipped"))
 
 
-def _text(where: str, record: Row, field: str) -> str:
+def _name(record: Row, field: str) -> str:
     value = record.get(field)
-    if not isinstance(value, str):
-        raise TrainbookError(
-            f"{where}: {field!r} should be text. Each question needs question, context and answers; "
+    return "" if value is None or value != value or isinstance(value, Unreadable) else str(value)
+
+
+def _text(record: Row, field: str) -> str:
+    if not isinstance(value := readable(record.get(field)), str):
+        raise ValueError(
+            f"{field!r} should be text. Each question needs question, context and answers; "
             f"this one has {', '.join(name for name, value in record.items() if value is not None)}."
         )
-    # Half of an emoji, from a text cut short, cannot be tokenized. One character replaces one, so no offset moves.
-    return value.encode(errors="replace").decode()
+    try:
+        return as_written(value)
+    except ValueError as error:
+        raise ValueError(f"{field!r} {error}") from None
+
+
+def _check_cost(passage: str, reread: Counter[int]) -> None:
+    if (size := len(passage.encode())) > LONG_PASSAGE:
+        reread[hash(passage)] += size
+        if reread[hash(passage)] > MOST_REREAD:
+            raise ValueError(
+                f"a passage of {len(passage):,} characters may have {MOST_REREAD // size} questions at most, "
+                "since each is read with all of it. Cut it into sections, and give each question its own section."
+            )

@@ -1,41 +1,109 @@
-"""A question's record in any of the usual forms: nested or flat, however its fields and answers are written."""
+"""A question's record in any of the usual forms: nested or flat, and whatever its columns are called."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from trainbook.errors import TrainbookError
+from trainbook.readers import Field, Layout
 from trainbook.readers.column_names import plain_name
-from trainbook.readers.tables.table import Row
-from trainbook.storage.structures import parse_json
+from trainbook.readers.fields import single
+from trainbook.readers.layout import Columns
+from trainbook.readers.tables.table import Row, Table, value_in
+from trainbook.storage.limits import LONGEST_ROW
 
 _FIELDS = (
-    "id",
-    "title",
-    "question",
-    "context",
-    "answers",
-    "answer",
-    "answer_start",
-    "is_impossible",
-    "paragraphs",
-    "qas",
-)
-_SPELLINGS = {plain_name(name): name for name in _FIELDS} | {"passage": "context", "answertext": "answer"}
-_FORM = 'Write "answers": {"text": ["..."], "answer_start": [0]}, with both lists empty if there is no answer.'
+    "id", "title", "paragraphs", "context", "qas",
+    "question", "answers", "answer", "answer_start", "is_impossible",
+)  # fmt: skip
+_SPELLINGS = {plain_name(name): name for name in _FIELDS} | {
+    "passage": "context",
+    "answertext": "answer",
+    "answerstext": "answer",
+    "answersanswerstart": "answer_start",
+}
+Named = Mapping[str, str | None]  # a column, if one is known, for each of question, context and answer
 
 
-def questions_in(record: Row) -> Iterator[tuple[str, Row]]:
-    """Those of an article in SQuAD's nested layout, each after its place there. A flat record is one question."""
-    article = respelt(record)
-    if "paragraphs" not in article:
+class Records(Layout):
+    """The questions of a table, with the columns that the user has `named`. Predicting leaves out the answer."""
+
+    def __init__(self, named: Named, first_choices: Named) -> None:
+        fields = [
+            Field(name, column=column, convert=as_written, role="target" if name == "answer" else "input")
+            for name, column in named.items()
+        ]
+        super().__init__(fields, unnest=_questions_in)
+        self.named, self.first_choices = named, first_choices
+
+    def header_names(self) -> list[str]:
+        return [*super().header_names(), *filter(None, self.first_choices.values())]
+
+    def unnested(self, table: Table) -> Table:
+        is_nested = "paragraphs" in respelt(dict.fromkeys(table.columns))
+        return super().unnested(replace(table, unit="article") if is_nested else table)
+
+    def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
+        usual = usual_columns(table)
+        layout = Layout([replace(each, usual_names=[usual.get(each.name) or each.name]) for each in self.fields])
+        layout.first_choices = self.first_choices
+        return layout.choose_columns(table, trained_on)
+
+    def under_usual_names(self, row: Row, columns: Columns) -> Row:
+        """Each record is read by its own keys too, since one file may mix the forms of an answer."""
+        record = respelt(row)
+        for name, column in columns.items():
+            is_usual = not self.named[name] and _field(column) in _FIELDS
+            if not is_usual or (name != "answer" and column in row):
+                record[name] = value_in(row, column)
+            if not is_usual and name == "answer":
+                start = value_in(row, f"{column.rpartition('.')[0]}.answer_start")
+                record |= {"answers": None} | ({} if start is None else {"answer_start": start})
+        return record
+
+
+def usual_columns(table: Table) -> Named:
+    found = respelt({column: column for column in table.columns})
+    return found | {"answer": found.get("answers") or found.get("answer")}
+
+
+def as_written(value: Any) -> str:
+    """An answer's offsets count the passage's own characters, so nothing is stripped or composed."""
+    # Half of an emoji, from a text cut short, cannot be tokenized. One character replaces one, so no offset moves.
+    encoded = str(single(value)).encode(errors="replace")
+    if len(encoded) > LONGEST_ROW:
+        raise ValueError(f"holds over {LONGEST_ROW / 1e6:g} MB of text. Cut it into sections.")
+    return encoded.decode()
+
+
+def respelt(row: Row) -> Row:
+    """A field that has its exact name wins over one that is spelt like it."""
+    return {_field(name): value for name, value in row.items()} | {
+        name: row[name] for name in _FIELDS if name in row
+    }
+
+
+def _questions_in(record: Row) -> Iterator[tuple[str, Row]]:
+    """Those of an article or a paragraph in SQuAD's layout, after their places. A flat record is one question."""
+    outer = respelt(record)
+    if "paragraphs" in outer:
+        paragraphs = _objects(outer["paragraphs"], "'paragraphs'")
+        places = [f"paragraph {number}" for number in range(1, len(paragraphs) + 1)]
+    elif "qas" in outer and "question" not in outer:
+        paragraphs, places = [outer], [""]
+    else:
         yield "", record
         return
-    for p, paragraph in enumerate(_objects(article.get("paragraphs"), "'paragraphs'"), start=1):
-        shared = {"title": article.get("title"), "context": paragraph.get("context")}
-        for q, question in enumerate(_objects(paragraph.get("qas"), f"'qas' of paragraph {p}"), start=1):
-            yield f"paragraph {p}, question {q}", question | shared
+    for place, paragraph in zip(places, paragraphs, strict=True):
+        shared = {"title": outer.get("title")} | {name: paragraph[name] for name in {"context"} & paragraph.keys()}
+        # Any other field, such as a document's id, may be wanted as a column.
+        others = {
+            name: value for name, value in (outer | paragraph).items()
+            if name not in _FIELDS and not isinstance(value, list)
+        }  # fmt: skip
+        for number, question in enumerate(_objects(paragraph.get("qas"), f"'qas' of {place or 'the row'}"), 1):
+            inherited = {name: value for name, value in others.items() if name not in question}
+            yield f"{place}, question {number}".removeprefix(", "), question | shared | inherited
 
 
 def _objects(children: Any, name: str) -> list[Row]:
@@ -47,57 +115,6 @@ def _objects(children: Any, name: str) -> list[Row]:
     return list(map(respelt, children))
 
 
-def respelt(row: Row) -> Row:
-    """A field that has its exact name wins over one that is spelt like it."""
-    return {_field(name): value for name, value in row.items()} | {
-        name: row[name] for name in _FIELDS if name in row
-    }
-
-
 @lru_cache(maxsize=1000)
 def _field(name: str) -> str:
     return _SPELLINGS.get(plain_name(name), name)
-
-
-def answers_in_cell(cell: str, where: str) -> Any:
-    """JSON, or else one answer. What only looks like a list is left for `given_answers` to refuse."""
-    if not cell.lstrip().startswith(("{", "[")):
-        return [cell]
-    with suppress(ValueError):
-        return parse_json(cell, where)
-    return cell
-
-
-def given_answers(where: str, record: Row) -> list[tuple[str, int | None]]:
-    """Each answer's text, and its start if one is given. Leaving the field out does not mean "no answer"."""
-    if str(record.get("is_impossible")).lower() == "true":
-        return []
-    answers = record.get("answers")
-    if answers is None and record.get("answer") is not None:
-        answers = [{"text": record["answer"], "answer_start": record.get("answer_start")}]
-    if isinstance(answers, dict) and "text" in answers:
-        texts = _as_list(answers["text"])
-        starts = [None] * len(texts) if answers.get("answer_start") is None else _as_list(answers["answer_start"])
-        if len(starts) != len(texts):
-            raise TrainbookError(f"{where}: {len(texts)} answer texts, but {len(starts)} starts. {_FORM}")
-        answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
-    if not isinstance(answers, list):
-        raise TrainbookError(f"{where}: its answers are missing, or not in a known form. {_FORM}")
-    pairs = [
-        (each.get("text"), each.get("answer_start")) if isinstance(each, dict) else (each, None)
-        for each in answers
-    ]
-    if not all(type(text) in (str, int, float) for text, _ in pairs):
-        raise TrainbookError(f"{where}: an answer has no text. {_FORM}")
-    return [(str(text), _as_start(start)) for text, start in pairs if str(text).strip()]
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _as_start(value: Any) -> int | None:
-    try:
-        return int(float(value))
-    except (TypeError, ValueError, OverflowError):
-        return None
