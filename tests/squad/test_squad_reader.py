@@ -143,7 +143,7 @@ def test_repairs_are_counted_and_every_question_is_accounted_for(capsys):
         ({"answers": None}, "line 4: its answers are missing"),
         ({"answers": {"text": ["a"], "answer_start": []}}, "line 4: 1 answer texts, but 0 starts"),
         ({"answers": [{"start": 3}]}, "line 4: an answer has no text"),
-        ({"context": None}, "line 4: 'context' should be text"),
+        ({"context": ["a"]}, "line 4: 'context' holds a list"),
     ],
 )
 def test_a_bad_row_is_named(change, message):
@@ -207,6 +207,14 @@ def test_a_cell_without_a_value_is_never_an_unanswerable_question(value, cause, 
     with pytest.raises(TrainbookError, match=f"(?s)8 of the 40.*max_skipped_share to 0.2.*{cause}: 8"):
         read_questions(many, seed=0)
     assert set(by_id(read_questions(many, seed=0, max_skipped_share=0.2))) == set(table["id"][8:])
+
+
+@pytest.mark.parametrize("blank", [None, float("nan"), " "])
+def test_a_question_without_its_passage_is_skipped_however_the_blank_is_written(blank, capsys):
+    first, *others = flat_rows()
+    questions = read_questions(write_lines([first | {"context": blank}, *others]), seed=0)
+    assert (set(by_id(questions)), questions.rows["skipped"]) == ({row["id"] for row in others}, 1)
+    assert "no context: 1, such as questions.jsonl, line 1" in capsys.readouterr().out
 
 
 def test_a_number_is_the_answer_as_the_sheet_shows_it():

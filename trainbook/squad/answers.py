@@ -24,10 +24,10 @@ _NUMPY_SYNTAX = re.compile(
 
 def given_answers(record: Row, passage: str) -> list[tuple[str, int | None]]:
     """Each answer's text, and its start if one is given. Only a blank or an empty list means "no answer"."""
-    if str(readable(record.get("is_impossible"))).strip().lower() in ("true", "yes", "1", "1.0"):
+    if str(_readable(record.get("is_impossible"))).strip().lower() in ("true", "yes", "1", "1.0"):
         return []
     is_single = is_blank(record.get("answers")) and "answer" in record
-    answers = readable(record.get("answer" if is_single else "answers"))
+    answers = _readable(record.get("answer" if is_single else "answers"))
     if answers is None and not is_single:
         raise ValueError(f"its answers are missing. {_FORM}")
     if isinstance(answers, str) and (not is_single or answers == "[]" or answers.strip() not in passage):
@@ -40,12 +40,6 @@ def given_answers(record: Row, passage: str) -> list[tuple[str, int | None]]:
     if not given and len(real) < len(pairs):
         raise SkipRow(PLACEHOLDER)
     return given
-
-
-def readable(value: Any) -> Any:
-    if isinstance(value, Unreadable):
-        raise SkipRow(value.reason)
-    return value
 
 
 def locate(passage: str, text: str, start: int | None) -> Span | None:
@@ -63,6 +57,12 @@ def locate(passage: str, text: str, start: int | None) -> Span | None:
         if spans := [match.span(1) for match in re.finditer(pattern, passage)]:
             return min(spans, key=lambda span: abs(span[0] - expected))
     return None
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, Unreadable):
+        raise SkipRow(value.reason)
+    return value
 
 
 def _pairs(answers: Any, starts: Any) -> list[tuple[Any, Any]]:

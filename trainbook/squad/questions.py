@@ -15,7 +15,7 @@ from trainbook.readers.checked_rows import CheckedRows, Example, Report
 from trainbook.readers.layout import Columns, hash_of
 from trainbook.readers.tables.table import Row, Table, Unreadable
 from trainbook.settings.reading import RowOptions
-from trainbook.squad.answers import PLACEHOLDER, Span, given_answers, locate, readable
+from trainbook.squad.answers import PLACEHOLDER, Span, given_answers, locate
 from trainbook.squad.records import Records, as_written, usual_columns
 
 FEWEST_ARTICLES = 10  # with fewer, whole articles are too large a share to hold out
@@ -29,9 +29,11 @@ _FIELDS = [
     Field("answer_start", holds=int, role="target"),
     Field("answer_end", holds=int, role="target"),
 ]
+_USUAL_COLUMNS = {"question": "question", "context": "context"}
+_TEXTS = Layout([Field(name, convert=as_written) for name in _USUAL_COLUMNS])
 _NOTES = {
     "duplicates": "Questions that repeat an earlier one, id and all, and are left out",
-    "skipped": "Questions left out, because no answer of theirs is in the passage or they have no text",
+    "skipped": "Questions left out, because no answer of theirs is in the passage",
     "answers_moved": "Answers moved to the nearest occurrence of their text",
     "answers_skipped": "Answers left out, because their text is not in the passage",
 }
@@ -121,7 +123,7 @@ class QuestionLayout(Layout):
         for number, (table, place, as_read, record) in enumerate(records, start=1):
             where, name = table.where(place), _name(record, "id") or f"question-{number}"
             try:
-                question, passage = _text(record, "question"), _text(record, "context")
+                question, passage = _TEXTS.checked_values(record, _USUAL_COLUMNS, table, place).values()
                 given = given_answers(record, passage)
                 _check_cost(passage, reread)
             except SkipRow as reason:
@@ -142,7 +144,7 @@ class QuestionLayout(Layout):
                 continue
             first_seen[name] = where, content
             spans = list(_spans(passage, given, name, report))
-            if (given and not spans) or not question.strip() or not passage.strip():
+            if given and not spans:
                 _note(report, "skipped", name if _name(record, "id") else where)
                 continue
             start, end = spans[0] if spans else (-1, -1)
@@ -208,18 +210,6 @@ def _note(report: Report, note: str, question_id: str) -> None:
 def _name(record: Row, field: str) -> str:
     value = record.get(field)
     return "" if value is None or value != value or isinstance(value, Unreadable) else str(value)
-
-
-def _text(record: Row, field: str) -> str:
-    if not isinstance(value := readable(record.get(field)), str):
-        raise ValueError(
-            f"{field!r} should be text. Each question needs question, context and answers; "
-            f"this one has {', '.join(name for name, value in record.items() if value is not None)}."
-        )
-    try:
-        return as_written(value)
-    except ValueError as error:
-        raise ValueError(f"{field!r} {error}") from None
 
 
 def _check_cost(passage: str, reread: Counter[int]) -> None:
