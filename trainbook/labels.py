@@ -61,6 +61,11 @@ def why_not_classes(spellings: Collection[str]) -> str | None:
     # The levels of a path such as books|poetry keep their places. A tag comes first in one list, later in another.
     firsts = {tags[0] for tags in lists.values() if tags}
     listed = next((each for each, tags in lists.items() if firsts & set(tags[1:])), None)
+    # Names of classes have spaces too, so there it takes several labels that are made of other labels.
+    spaced = [
+        each for each in spellings if len(words := each.split()) > 1 and all(word in lists for word in words)
+    ]
+    listed = listed or (spaced[0] if len(spaced) > 1 else None)
     return listed and f"lists of tags, such as {listed!r}"
 
 

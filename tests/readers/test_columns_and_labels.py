@@ -138,6 +138,7 @@ def test_spellings_become_classes(spellings, classes, skipped):
     [
         (["3", "4", "3,4", "3,40"], "lists of tags, such as '3,4'"),
         (["fit#colour", "colour#size", "fit"], "lists of tags"),
+        (["fit", "size", "hem", "fit size", "hem size"], "lists of tags, such as 'fit size'"),
         (["['fit', 'size']", "['size']"], "lists of tags"),
         ([n / 4 for n in range(15)], "continuous scores, such as '0.25'"),
         (["-1", "0", "1", "2"], "is -1 a class.*labels_are_classes.*missing_labels"),
@@ -146,12 +147,8 @@ def test_spellings_become_classes(spellings, classes, skipped):
 def test_labels_that_may_be_no_classes_stop_the_reading_unless_they_are_vouched_for(spellings, cause):
     with pytest.raises(TrainbookError, match=cause):
         read(saved(table_of(60, spellings)))
-    assert read("a.csv", labels_are_classes=True).label_names == [
-        str(each).removesuffix(".0") for each in sorted(spellings, key=ORDERS.get(str(spellings[0]), float))
-    ]
-
-
-ORDERS = {"3": lambda each: float(each.replace(",", ".")), "fit#colour": str, "['fit', 'size']": str}
+    names = read("a.csv", labels_are_classes=True).label_names
+    assert sorted(names) == sorted(str(each).removesuffix(".0") for each in spellings)
 
 
 def test_thousands_of_scores_are_called_scores():

@@ -39,7 +39,7 @@ _TASKS_OF_FORMAT_1 = {
     "lines": "trainbook.pretraining:MaskedWordPredictor",
     "prompted rows": "trainbook.t0:PromptFollower",
 }
-_READING = ("data_config", "encoding", "separator", "header", "text_column", "label_column")
+_READING = ("data_config", "encoding", "separator", "header", "text_column", "label_column", "image_column")
 
 
 @dataclass(frozen=True)
