@@ -10,6 +10,8 @@ from trainbook.errors import TrainbookError, first_line
 from trainbook.storage.limits import DEEPEST_NESTING, LONGEST_YAML, MOST_YAML_VALUES
 from trainbook.storage.text_files import read_text
 
+_MOST_CHARACTERS = 5 * LONGEST_YAML  # with each alias written out
+
 
 def parse_json(text: str, where: str) -> Any:
     """Bad syntax raises `ValueError`, since the fix depends on what the text is for."""
@@ -72,25 +74,33 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node
 
 
 def _check_size(text: str, where: str) -> None:
-    """Before anything is built: a few lines of aliases can stand for billions of values."""
-    values = 0.0
-    sizes: dict[str | None, float] = {}
-    opened: list[tuple[str | None, float]] = []
+    """Before anything is built: a few lines of aliases can stand for billions of values, or of characters."""
+    values = characters = 0.0
+    sizes: dict[str | None, tuple[float, float]] = {}
+    opened: list[tuple[str | None, float, float]] = []
     event: Any
     for event in yaml.parse(text, yaml.SafeLoader):
+        size: tuple[float, float] = (1, 0)
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-            sizes[event.anchor] = float("inf")  # until it ends, an alias to it is a loop
+            opened.append((event.anchor, values, characters))
+            sizes[event.anchor] = (float("inf"), 0)  # until it ends, an alias to it is a loop
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = values - before
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            anchor, values_before, characters_before = opened.pop()
+            sizes[anchor] = (values - values_before, characters - characters_before)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = sizes[event.anchor] = (1, len(event.value))
+        elif isinstance(event, yaml.AliasEvent):
+            size = sizes.get(event.anchor, size)
+        values, characters = values + size[0], characters + size[1]
         if len(opened) > DEEPEST_NESTING:
             raise _too_deep(f"{where}, line {event.start_mark.line + 1}")
-        if values > MOST_YAML_VALUES:
+        if values > MOST_YAML_VALUES or characters > _MOST_CHARACTERS:
+            most = (
+                f"{MOST_YAML_VALUES:,} values" if values > MOST_YAML_VALUES else f"{_MOST_CHARACTERS:,} characters"
+            )
             raise TrainbookError(
-                f"{where}, line {event.start_mark.line + 1}: with its aliases written out, it has over "
-                f"{MOST_YAML_VALUES:,} values. Remove the aliases that repeat each other."
+                f"{where}, line {event.start_mark.line + 1}: with its aliases written out, it has over {most}. "
+                "Remove the aliases that repeat the most."
             )
 
 
