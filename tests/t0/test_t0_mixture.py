@@ -156,14 +156,12 @@ def test_bad_yaml_is_explained(text, message):
         read(text)
 
 
-@pytest.mark.parametrize(
-    ("odd", "message"), [({}, "'answer' is undefined"), ({"answer": None}, "it writes .* null")]
-)
-def test_a_row_with_a_missing_value_is_named(odd, message):
+@pytest.mark.parametrize("odd", [{}, {"answer": None}])
+def test_a_row_with_a_missing_value_is_skipped_and_named(odd, capsys):
     rows = [{"question": "q", "answer": 1}] * 11 + [{"question": "q"} | odd]
     Path("own/sums.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    with pytest.raises(TrainbookError, match=f"row 12: {message}"):
-        read(train=own(data="sums.jsonl"))
+    assert read(train=own(data="sums.jsonl")).tasks[-1].fixed_prompt(11) is None
+    assert "skipped for having no value in answer: 1, such as line 12." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,15 @@ import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
+from trainbook.pretrained import load_tokenizer
 from trainbook.progress import Progress, say
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
-from trainbook.t0.data_sets import load_data_set
+from trainbook.t0.alike_answers import refuse_alike_choices, refuse_alike_targets
+from trainbook.t0.data_sets import DataSet, load_data_set
 from trainbook.t0.leaks import refuse_leaks
 from trainbook.t0.mixture_files import Entry, read_entries
-from trainbook.t0.tasks import ScoredPrompts, Task
+from trainbook.t0.tasks import ScoredPrompts, Skipped, Task
 from trainbook.t0.templates import Prompt
 
 MOST_VALIDATION_ROWS = 40  # of each data set
@@ -47,14 +49,22 @@ class Mixture:
         return pd.DataFrame(shown).T
 
 
-def read_mixture(data: str, *, model: str, seed: int, max_eval_examples: int | str = "all") -> Mixture:
+def read_mixture(
+    data: str, *, model: str, seed: int, max_eval_examples: int | str = "all", max_target_length: int | None = None
+) -> Mixture:
     """`max_eval_examples` limits the rows of each held-out data set.
 
     A row that the model trains on, here or in a run that `model` comes from, is not scored.
+    With `max_target_length`, it also loads the tokenizer, and refuses answers that come out as the same tokens.
     """
     training, held_out = read_entries(data)
     refuse_leaks(training, held_out, model)
-    return _read(data, mixture_history(model), seed, max_eval_examples)
+    mixture = _read(data, mixture_history(model), seed, max_eval_examples)
+    if max_target_length is not None:
+        tokenizer = load_tokenizer(model)
+        refuse_alike_choices(mixture.held_out, tokenizer, max_target_length)
+        refuse_alike_targets(mixture.tasks, tokenizer)
+    return mixture
 
 
 def mixture_history(model: str) -> History:
@@ -62,20 +72,23 @@ def mixture_history(model: str) -> History:
     return history_of(model, "prompted rows", read_again).learning_only_in_steps()
 
 
-def read_scored_prompts(held_out: list[Entry], history: History) -> tuple[ScoredPrompts, int, int]:
-    """Of all the held-out rows that `history` lacks. Also counts those rows, and the others."""
-    return _new_prompts([_read_held_out(entry, 0, "all", xxhash.xxh3_128()) for entry in held_out], history)
+def read_scored_prompts(held_out: list[Entry], history: History) -> tuple[ScoredPrompts, int, dict[str, int]]:
+    """Of all the held-out rows that `history` lacks. Also counts those rows, and why others are left out."""
+    rows = Counter[str]()
+    sampled = [_read_held_out(entry, 0, "all", xxhash.xxh3_128(), rows) for entry in held_out]
+    prompts, kept, trained_on = _new_prompts(sampled, history)
+    return prompts, kept, {"trained_on": trained_on, **rows}
 
 
 def _read(data: str, earlier: History, seed: int, max_eval_examples: int | str) -> Mixture:
     training, held_out = read_entries(data)
     digest, rows = xxhash.xxh3_128(), Counter[str]()
-    sampled = [_read_held_out(entry, seed, max_eval_examples, digest) for entry in held_out]
+    sampled = [_read_held_out(entry, seed, max_eval_examples, digest, rows) for entry in held_out]
     tasks: list[Task] = []
     validation: Pairs = []
     sizes, trained = [], []
     for entry in training:
-        own, counts, pairs = _read_training(entry, seed, earlier, digest)
+        own, counts, pairs = _read_training(entry, seed, earlier, digest, rows)
         validation += [(len(tasks) + number, place) for number, place in pairs]
         tasks += own
         sizes += [(entry.name, task.name, len(task), count) for task, count in zip(own, counts, strict=True)]
@@ -125,7 +138,7 @@ def _new_pairs(tasks: list[Task], pairs: Pairs, history: History) -> Pairs:
 
 
 def _read_training(
-    entry: Entry, seed: int, earlier: History, digest: xxhash.xxh3_128
+    entry: Entry, seed: int, earlier: History, digest: xxhash.xxh3_128, rows: Counter[str]
 ) -> tuple[list[Task], list[int], Pairs]:
     """The tasks, their sizes, and the validation rows, which take the templates in turn."""
     data_set = load_data_set(entry, default_split="train")
@@ -135,8 +148,9 @@ def _read_training(
         set_aside = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(~is_trained))[:spared])
     tasks = [Task(data_set, name, template, set_aside) for name, template in entry.templates.items()]
     key = [data_set.version, set_aside.tolist(), [repr(task.template) for task in tasks]]
-    census = read_json(cached_folder("prompt-census", key, lambda to: _take_census(tasks, to)) / "census.json")
+    census = read_json(cached_folder("prompt-census-2", key, lambda to: _take_census(tasks, to)) / "census.json")
     digest.update(census["digest"].encode())
+    _count_skipped(data_set, {reason: set(places) for reason, places in census["skipped"].items()}, rows)
     pairs = [(turn % len(tasks), place) for turn, place in enumerate(set_aside.tolist()) if not is_trained[place]]
     return (
         tasks,
@@ -148,38 +162,52 @@ def _read_training(
 def _take_census(tasks: Sequence[Task], folder: Path) -> None:
     data_set, set_aside = tasks[0].data_set, set(tasks[0].set_aside.tolist())
     sizes, digest, random = [0] * len(tasks), xxhash.xxh3_128(), np.random.default_rng(0)
+    skipped: Skipped = {}
     progress = Progress(f"checking {data_set.name}: row", len(data_set), keep=False)
     for place, row in enumerate(data_set):
         for number, task in enumerate(tasks):
-            prompt = task.apply(place, row, random)
+            prompt = task.apply(place, row, random, skipped)
             sizes[number] += prompt is not None and place not in set_aside
             digest.update(_as_bytes(prompt))
         if place % 1000 == 0 or place + 1 == len(data_set):
             progress.update(place + 1)
     if 0 in sizes:
-        raise tasks[sizes.index(0)].yields_nothing(len(tasks[0]))
-    write_json(folder / "census.json", {"sizes": sizes, "digest": digest.hexdigest()})
+        raise tasks[sizes.index(0)].yields_nothing(len(tasks[0]), skipped)
+    places = {reason: sorted(places) for reason, places in skipped.items()}
+    write_json(folder / "census.json", {"sizes": sizes, "digest": digest.hexdigest(), "skipped": places})
 
 
-def _read_held_out(entry: Entry, seed: int, most: int | str, digest: xxhash.xxh3_128) -> tuple[list[Task], Pairs]:
+def _read_held_out(
+    entry: Entry, seed: int, most: int | str, digest: xxhash.xxh3_128, rows: Counter[str]
+) -> tuple[list[Task], Pairs]:
     """A seeded sample of the rows that some template does not skip. All the templates share it."""
     data_set = load_data_set(entry, default_split="validation")
     tasks = [Task(data_set, name, template, np.arange(0)) for name, template in entry.templates.items()]
     pairs: Pairs = []
+    skipped: Skipped = {}
     taken = tried = 0
     for place in np.random.default_rng(seed).permutation(len(data_set)).tolist():
         if taken == most:
             break
         before = len(pairs)
         for number, task in enumerate(tasks):
-            if prompt := task.fixed_prompt(place):
+            if prompt := task.fixed_prompt(place, skipped):
                 _require_rankable(task, place, prompt)
                 pairs.append((number, place))
                 digest.update(_as_bytes(prompt))
         taken, tried = taken + (len(pairs) > before), tried + 1
     if silent := set(range(len(tasks))) - {number for number, _ in pairs}:
-        raise tasks[min(silent)].yields_nothing(tried)
+        raise tasks[min(silent)].yields_nothing(tried, skipped)
+    _count_skipped(data_set, skipped, rows)
     return tasks, sorted(pairs)
+
+
+def _count_skipped(data_set: DataSet, skipped: Skipped, rows: Counter[str]) -> None:
+    for reason, places in skipped.items():
+        first = data_set.where(min(places))
+        say(f"Rows of {data_set.name} skipped for having {reason}: {len(places):,}, such as {first}.")
+    if skipped:
+        rows["missing_values"] += len(set().union(*skipped.values()))
 
 
 def _require_rankable(task: Task, place: int, prompt: Prompt) -> None:

@@ -1,6 +1,6 @@
 """A mixture's YAML, and the files of templates that it names, checked before any data is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.readers.sources import sample_folder
 from trainbook.readers.tables import ENDINGS, WORKBOOKS
+from trainbook.settings.reading import Header, TableOptions, table_options
 from trainbook.storage.structures import read_yaml
 from trainbook.storage.text_files import ending
 from trainbook.t0.templates import Template, TemplateFault
@@ -26,6 +27,7 @@ class Entry:
     config: str | None
     split: str | None
     templates: dict[str, Template]
+    options: TableOptions = field(default_factory=TableOptions)
 
 
 class _Fields(BaseModel):
@@ -41,6 +43,9 @@ class _EntryFields(_Fields):
     data: str
     config: str | None = None
     split: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header: Header = None
     answer_choices: str | None = None
     templates: Any
 
@@ -120,7 +125,10 @@ def _read_entry(name: str, content: Any, path: Path, is_held_out: bool) -> Entry
     is_file = file.exists() or ending(file) in ENDINGS
     if is_file and not file.is_dir() and (fields.split or (fields.config and ending(file) not in WORKBOOKS)):
         raise TrainbookError(f"{path}, data set {name}: a file has no config or split. Remove those lines.")
-    return Entry(name, file.resolve() if is_file else fields.data, fields.config, fields.split, templates)
+    options = table_options(dict(fields))
+    if (not is_file or file.is_dir()) and (unused := sorted(options.keys() - {"config"})):
+        raise TrainbookError(f"{path}, data set {name}: only a file has the key {unused[0]}. Remove that line.")
+    return Entry(name, file.resolve() if is_file else fields.data, fields.config, fields.split, templates, options)
 
 
 def _from_promptsource(content: Any, is_held_out: bool) -> Any:

@@ -1,7 +1,8 @@
 """A task is a data set under one template. Its prompts are made when they are asked for, and never stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,13 @@ from numpy.typing import NDArray
 
 from trainbook.batches import Row
 from trainbook.errors import TrainbookError
+from trainbook.t0.allowance import OverLimit
 from trainbook.t0.data_sets import DataSet
+from trainbook.t0.gaps import GapCheck
+from trainbook.t0.sandbox import MissingValue
 from trainbook.t0.templates import Prompt, Template, TemplateFault
+
+Skipped = dict[str, set[int]]  # for each reason, the places of the rows
 
 
 @dataclass(frozen=True)
@@ -32,23 +38,37 @@ class Task:
         place = int(row + passed)
         return self.apply(place, self.data_set.rows[place], random)
 
-    def fixed_prompt(self, place: int) -> Prompt | None:
+    def fixed_prompt(self, place: int, skipped: Skipped | None = None) -> Prompt | None:
         """For a row that is scored, by its place in the data set. It is the same in every run."""
-        return self.apply(place, self.data_set.rows[place], np.random.default_rng(place))
+        return self.apply(place, self.data_set.rows[place], np.random.default_rng(place), skipped)
 
-    def apply(self, place: int, row: Mapping[str, Any], random: np.random.Generator) -> Prompt | None:
+    def apply(
+        self, place: int, row: Mapping[str, Any], random: np.random.Generator, skipped: Skipped | None = None
+    ) -> Prompt | None:
+        """A row that lacks a value which the template needs is added to `skipped`."""
         try:
-            return self.template.apply(row, random)
-        except TemplateFault as fault:
+            return self._gap_check.apply(row, random)
+        except MissingValue as missing:
+            if skipped is not None:
+                skipped.setdefault(missing.reason, set()).add(place)
+            return None
+        except (TemplateFault, OverLimit) as fault:
             raise self.error(f"row {place + 1:,}", str(fault)) from None
+
+    @cached_property
+    def _gap_check(self) -> GapCheck:
+        return GapCheck(self.template, self.data_set)
 
     def error(self, rows: str, problem: str) -> TrainbookError:
         return TrainbookError(f"Data set {self.data_set.name}, template {self.name}, {rows}: {problem}")
 
-    def yields_nothing(self, rows: int) -> TrainbookError:
-        return self.error(
-            f"all {rows:,} rows", "it yields nothing. Check its {% if %}, and that input and target are not empty."
+    def yields_nothing(self, rows: int, skipped: Skipped) -> TrainbookError:
+        fix = (
+            f"Rows have {next(iter(skipped))}. Fill them in."
+            if skipped
+            else "Check its {% if %}, and that input and target are not empty."
         )
+        return self.error(f"all {rows:,} rows", f"it yields nothing. {fix}")
 
 
 class ScoredPrompts:
@@ -65,6 +85,11 @@ class ScoredPrompts:
         prompt = self._tasks[number].fixed_prompt(place)
         assert prompt is not None
         return prompt
+
+    def sample(self, most: int) -> Iterator[tuple[Task, list[Prompt]]]:
+        """Each task, with its first prompts."""
+        for number, task in enumerate(self._tasks):
+            yield task, [self[index] for index in np.flatnonzero(self._pairs[:, 0] == number)[:most]]
 
     def origin(self, index: int) -> Row:
         number, place = self._pairs[index].tolist()

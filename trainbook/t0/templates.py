@@ -1,22 +1,24 @@
 """Prompt templates: Jinja in a sandbox, with PromptSource's conventions."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
 import jinja2
 import numpy as np
-from jinja2.runtime import Context
-from jinja2.sandbox import SandboxedEnvironment, SecurityError
+from jinja2.sandbox import SecurityError
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.t0.allowance import ALLOWANCE, Allowance, OverLimit
+from trainbook.t0.cells import Listed
+from trainbook.t0.sandbox import RANDOM, MissingValue, compiled
 
 SEPARATOR = "|||"
 _STAND_IN = "\ufdd0" * len(SEPARATOR)  # for a separator within the data; Unicode keeps this code out of text
-_RANDOM = "the row's generator"  # not an identifier, so no template can name it
+_CODE = re.compile(r"\{[{%].*?[}%]\}", re.DOTALL)
+LONGEST_TEMPLATE = 100_000  # characters
 
 
 class TemplateFault(TrainbookError):
@@ -45,17 +47,27 @@ class Template:
 
     def __post_init__(self) -> None:
         for part, source in {"jinja": self.jinja, "answer_choices": self.answer_choices or ""}.items():
+            if len(source) > LONGEST_TEMPLATE:
+                raise TemplateFault(f"its {part} has over {LONGEST_TEMPLATE:,} characters. Shorten it.")
             try:
-                _compiled(source)
+                compiled(source)
             except jinja2.TemplateSyntaxError as error:
                 raise TemplateFault(
                     f"line {error.lineno} of its {part} does not parse: {first_line(error)}. Correct the Jinja."
                 ) from None
+            except (RecursionError, SyntaxError, ValueError) as error:  # limits of Python's own
+                raise TemplateFault(f"its {part} does not compile: {first_line(error)}. Simplify it.") from None
+
+    @property
+    def code(self) -> str:
+        """What stands in its braces."""
+        return code_in(f"{self.jinja} {self.answer_choices or ''}")
 
     def apply(self, row: Mapping[str, Any], random: np.random.Generator | None = None) -> Prompt | None:
         """`None` if the input or the target is empty. `random` serves the `choice` filter."""
         fields = _protected(row)
-        variables = {"row": fields, **fields, _RANDOM: random or np.random.default_rng(0)}
+        variables = {"row": fields, **fields, RANDOM: random or np.random.default_rng(0)}
+        ALLOWANCE.set(Allowance((row, self.jinja, self.answer_choices)))
         choices = []
         if self.answer_choices:
             listed = "".join(_render(self.answer_choices, variables, row))
@@ -72,12 +84,24 @@ class Template:
         return Prompt(pieces, _restored(targets[0].strip()), list(map(_restored, choices)))
 
 
+def code_in(jinja: str) -> str:
+    return " ".join(_CODE.findall(jinja))
+
+
+def is_named(column: str, code: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", code))
+
+
 def _render(source: str, variables: Mapping[str, Any], row: Mapping[str, Any]) -> list[str]:
     try:
-        return list(_compiled(source).generate(variables))
+        chunks = list(compiled(source).generate(variables))
+        ALLOWANCE.get().require_room(sum(map(len, chunks)))
+        return chunks
+    except RecursionError:
+        raise OverLimit("it calls itself too deeply. Give its macro or its loop an end.") from None
     except SecurityError as error:
         raise TemplateFault(f"{first_line(error)}. A template may read the row's values and no more.") from None
-    except TemplateFault:
+    except (MissingValue, OverLimit):
         raise
     except Exception as error:  # a template is the user's code, and may raise anything
         fields = ", ".join(map(str, row))
@@ -87,7 +111,9 @@ def _render(source: str, variables: Mapping[str, Any], row: Mapping[str, Any]) -
 def _protected(value: Any) -> Any:
     """A copy, since a template may change the lists that it is given."""
     if isinstance(value, str):
-        return value.replace(SEPARATOR, _STAND_IN)
+        return value.replace(SEPARATOR, _STAND_IN) if SEPARATOR in value else value
+    if isinstance(value, Listed):
+        return Listed(_protected(list(value)), _protected(value.text))
     if isinstance(value, Mapping):
         return {name: _protected(each) for name, each in value.items()}
     return [_protected(each) for each in value] if isinstance(value, list) else value
@@ -95,31 +121,3 @@ def _protected(value: Any) -> Any:
 
 def _restored(text: str) -> str:
     return text.replace(_STAND_IN, SEPARATOR)
-
-
-def _refuse_null(value: Any) -> Any:
-    if value is None:
-        raise TemplateFault("it writes a value that is null. Fill that in, or skip such rows with {% if %}.")
-    return value
-
-
-@jinja2.pass_context
-def _choice(context: Context, items: Sequence[Any]) -> Any:
-    return items[int(context[_RANDOM].integers(len(items)))]
-
-
-def _most_frequent(items: Iterable[Any]) -> list[Any]:
-    counts = Counter(items)
-    return [item for item, count in counts.items() if count == max(counts.values())]
-
-
-_SANDBOX = SandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_refuse_null)
-# Jinja's own random and lipsum are unseeded, so a resumed run would see other text.
-_SANDBOX.filters.update(choice=_choice, random=_choice, most_frequent=_most_frequent)
-_SANDBOX.globals.update(zip=zip)
-del _SANDBOX.globals["lipsum"]
-
-
-@cache
-def _compiled(source: str) -> jinja2.Template:
-    return _SANDBOX.from_string(source)
