@@ -121,6 +121,7 @@ def test_a_cell_is_written_as_typed_and_used_as_meant(cells, target, expected):
         (["yes", "no"], "csv", "{{ 'a' if cell else 'b' }}", "row 2: it asks whether 'no' is true.* != 'no'"),
         (["1", "0"], "jsonl", "{{ 'a' if cell else 'b' }}", "row 2: it asks whether '0' is true"),
         (["25%", "5%"], "csv", "{{ cell | float }}", "row 1: '25%' is not a number"),
+        (["1.5", "2", "3 kg"], "csv", "{{ cell > 1 }}", r"row 3: '>' not supported .* cell \('3 kg'\)"),
         (["1", ""], "csv", "{{ cel }}", "row 1: 'cel' is undefined"),
         ([None, None], "jsonl", "{{ cell }}", "it yields nothing. Rows have no value in cell"),
     ],

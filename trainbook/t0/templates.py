@@ -104,7 +104,9 @@ def _render(source: str, variables: Mapping[str, Any], row: Mapping[str, Any]) -
     except (MissingValue, OverLimit):
         raise
     except Exception as error:  # a template is the user's code, and may raise anything
-        fields = ", ".join(map(str, row))
+        fields = ", ".join(
+            f"{name} ({row[name]!r:.40})" if is_named(name, code_in(source)) else name for name in row
+        )
         raise TemplateFault(f"{first_line(error)}. Correct it or the row, whose fields are: {fields}.") from None
 
 
