@@ -192,7 +192,7 @@ def _most_frequent(items: Iterable[Any]) -> list[Any]:
 def _build() -> _Sandbox:
     sandbox = _Sandbox(undefined=jinja2.StrictUndefined, finalize=_written)
     filters: dict[str, Callable[..., Any]] = sandbox.filters
-    tests: dict[str, Callable[..., Any]] = sandbox.tests
+    tests: dict[str, Any] = sandbox.tests
     # Jinja's own random and lipsum are unseeded, so a resumed run would see other text.
     filters.update(choice=_choice, random=_choice, most_frequent=_most_frequent)
     del sandbox.globals["lipsum"]
@@ -201,9 +201,10 @@ def _build() -> _Sandbox:
     tests["true"] = lambda value: (value.value if isinstance(value, Spelt) else value) is True
     tests["false"] = lambda value: (value.value if isinstance(value, Spelt) else value) is False
     for table in (filters, tests):
-        table |= {name: _limited(name, table[name], table is filters) for name in table.keys() - _TAKE_NO_TIME}
+        for name in table.keys() - _TAKE_NO_TIME:
+            table[name] = _limited(name, table[name], table is filters)
     # No template can spell these names.
-    filters |= {symbol: partial(_operate, symbol) for symbol in sandbox.binop_table}
+    filters.update({symbol: partial(_operate, symbol) for symbol in sandbox.binop_table})
     filters.update({"(counted)": _counted, "(written)": _written, "(item)": _item, "(turn)": _turn})
     return sandbox
 
