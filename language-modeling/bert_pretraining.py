@@ -44,6 +44,10 @@ data = None  # a text file, gzipped or not; a folder, a pattern or a list of the
 validation_data = None  # the same; None uses the data's own split, or holds out whole documents
 data_config = None  # the configuration of a Hub data set, such as 20231101.pt
 text_column = None  # of a Hub data set or a table; None is text
+encoding = None  # such as cp1251 or gbk; None finds it
+separator = None  # of a table's columns, such as ";"; None finds it
+header = None  # of a table: True, False or its row's number; None finds it
+hold_out = None  # where validation is cut from if no document can be spared: throughout or end; None is throughout
 line_by_line = False  # True makes each line an example; False fills examples from whole documents
 model = None  # None starts from scratch; or a BERT's Hub id, its folder or an earlier run
 vocab_size = None  # from scratch: the most word pieces to learn
@@ -93,6 +97,7 @@ WIKITEXT, WIKIPEDIA = "Salesforce/wikitext", "wikimedia/wikipedia"
 PRESETS: dict[str, tuple] = {
     #                     sample                laptop            full
     "data":              ("sample:python-docs", WIKITEXT,         WIKIPEDIA),
+    "hold_out":          ("throughout",) * 3,
     "vocab_size":        (1000,                 8000,             30_522),
     "architecture":      (TINY,                 TINY,             {}),  # BertConfig's defaults are BERT-base
     "head_start":        (True,                 True,             False),

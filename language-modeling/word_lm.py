@@ -44,6 +44,11 @@ preset = None  # sample, laptop or full; None is sample, or laptop once data is 
 data = None  # a text file; a folder of files named for train, valid and test; or a Hub id
 data_config = None  # the configuration of a Hub data set, such as wikitext-103-v1
 text_column = None  # of a table; None finds it
+encoding = None  # such as cp1251 or gbk; None finds it
+separator = None  # of a table's columns, such as ";"; None finds it
+header = None  # of a table: True, False or its row's number; None finds it
+tokenizer = None  # spaces, for text that is tokenized already; punctuation; or characters. None is auto
+hold_out = None  # where missing validation and test text is cut from: throughout, which suits a book; or end
 vocab_size = None  # the most words to keep; the rest become <unk>
 use_cache = True  # False tokenizes the text again
 model = None  # LSTM, GRU or Transformer; None is LSTM
@@ -83,6 +88,8 @@ WIKITEXT = "Salesforce/wikitext"
 PRESETS: dict[str, tuple] = {
     #                     sample                laptop      full
     "data":              ("sample:python-docs", WIKITEXT,   WIKITEXT),
+    "tokenizer":         ("auto",) * 3,
+    "hold_out":          ("throughout",) * 3,
     "vocab_size":        (5000,                 50_000,     50_000),
     "embedding_size":    (96,                   256,        400),
     "hidden_size":       (192,                  512,        1150),
@@ -157,15 +164,20 @@ kind = word_lm.model_kind(model, model_cls)
 table = PRESETS | BY_KIND[kind]
 if optimizer == "sgd":
     table["learning_rate"] = (SGD_RATES[kind],) * 3
+if data in (None, "sample:python-docs"):  # it ends in a topic of its own, which is a harder test than blocks
+    table["hold_out"] = ("end",) * 3
 run = Run.from_notebook("word_lm", globals() | {"model": kind}, table, checks=word_lm.WordSettings)
 settings = run.settings
 
 # %% [markdown]
 # ## The text
 #
-# Each word or punctuation mark is a token, and each line ends in the token `<eos>`. The vocabulary comes from
-# the training text alone, and every other word becomes `<unk>`. Watch that share: `<unk>` is easy to predict,
-# so scores compare only under one vocabulary. The `sample` text is the language reference that comes with Python.
+# Each word or punctuation mark is a token, and each line ends in the token `<eos>`. Text that is tokenized
+# already keeps its own tokens, and in a script without spaces, such as Chinese, each character is one.
+#
+# The vocabulary comes from the training text alone, and every other word becomes `<unk>`. Watch that share:
+# `<unk>` is easy to predict, so scores compare only under one tokenizer and one vocabulary. The `sample` text is
+# the language reference that comes with Python.
 
 # %%
 text = run.read(word_lm.read_words)
@@ -465,8 +477,9 @@ def exact_losses(lm: Any, features: Tensor, labels: Tensor) -> Tensor:
 
 
 def validate(lm: LanguageModel) -> dict[str, float]:
-    losses = measure(lm, text.ids["validation"], exact_losses, most_passages=settings.max_eval_examples)
-    return {"perplexity": np.exp(losses.mean())}
+    loss = measure(lm, text.ids["validation"], exact_losses, most_passages=settings.max_eval_examples).mean()
+    # A blind guess among a million words has a loss of 14. Weights that do far worse have diverged.
+    return {"perplexity": math.exp(loss) if loss < 30 else math.inf}
 
 
 # %% [markdown]

@@ -65,7 +65,7 @@ def parameters(tiny):
 
 
 @pytest.fixture(scope="module")
-def made(release, parameters, tmp_path_factory, lively_bert):
+def made(release, parameters, tmp_path_factory, lively_bert, short_text):
     """The folder in which the release's own code made its runs."""
     folder = tmp_path_factory.mktemp("made")
     table_of(100).to_csv(folder / "rows.csv", index=False)
@@ -74,6 +74,12 @@ def made(release, parameters, tmp_path_factory, lively_bert):
     own = SHORT | {"max_eval_examples": "all", "data": "rows.csv", "model": lively_bert}
     orders += [("bert_yelp", own | {"output_dir": "runs/own"})]
     orders += [("bert_yelp", own | {"data": "other.csv", "model": "runs/own", "output_dir": "whole/trained on"})]
+    orders += [
+        (
+            "bert_pretraining",
+            parameters["bert_pretraining"] | {"data": short_text} | {"output_dir": "whole/one document"},
+        )
+    ]
     environment = os.environ | {"PYTHONPATH": str(release)}
     succeed(
         sys.executable,
@@ -114,7 +120,8 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
 @pytest.mark.parametrize("name", NAMES)
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
-    run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
+    own = parameters[name] | ({"hold_out": "end"} if name == "word_lm" else {})  # its text is a single file
+    run_cells(name, own | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training(f"killed/{name}", f"whole/{name}")
 
@@ -126,6 +133,17 @@ def test_a_killed_run_whose_splits_would_now_differ_resumes_with_the_released_no
     run_cells(released(release, "bert_yelp"), own | {"output_dir": "killed/trained on"})
     assert_same_training("killed/trained on", "whole/trained on")
     assert not results_of("killed/trained on")["is_held_out"]
+
+
+@pytest.mark.parametrize(("name", "run"), [("word_lm", "word_lm"), ("bert_pretraining", "one document")])
+def test_a_killed_run_that_held_out_a_texts_end_resumes_with_the_released_notebook(
+    name, run, release, parameters, runs, short_text
+):
+    own = parameters[name] | {"data": short_text, "output_dir": f"killed/{run}"}
+    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+        run_cells(name, own)
+    run_cells(released(release, name), own)
+    assert_same_training(f"killed/{run}", f"whole/{run}")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,6 +135,24 @@ def test_dropout_zero_turns_off_the_extra_kinds_too(notebook_with):
         assert torch.equal(lm(words)[0], lm(words)[0]) != varies
         lm(words)[0].sum().backward()
         assert (lm.body.layers[0].weight_hh_l0.grad == 0).any() == varies
+
+
+@pytest.mark.parametrize("rate", [300, 10_000], ids=["a huge perplexity", "an infinite one"])
+def test_a_rate_that_ruins_the_model_is_called_diverged(rate, notebook_with):
+    with pytest.raises(TrainbookError, match="training diverged"):
+        trained(notebook_with(optimizer="sgd", learning_rate=rate, max_steps=20))
+
+
+def test_the_notebook_keeps_given_tokens_and_holds_out_from_throughout_unless_told(notebook_with):
+    lines = ["mr. zoë does n't row"] * 200 + ["all rights reserved"] * 40
+    Path("book.txt").write_text("\n".join(lines), encoding="cp850")
+    for parameters, line in [
+        ({}, "mr. zoë does n't row"),
+        ({"tokenizer": "punctuation"}, "mr . zoë does n't row"),
+        ({"hold_out": "end"}, "all rights reserved"),
+    ]:
+        text = notebook_with(data="book.txt", encoding="cp850", **parameters)["text"]
+        assert set(text.vocabulary.decode(text.ids["test"]).split("<eos>")) == {"", f" {line} "}
 
 
 def test_bad_input_is_refused_before_training(notebook_with):

@@ -260,6 +260,16 @@ def test_a_text_of_one_long_line_is_known_again(tiny_run, lines):
     assert found["left_out"]["trained_on"] > 0.95 * tokens["train"]
 
 
+@pytest.mark.parametrize("name", ["word_lm", "bert_pretraining"])
+def test_text_to_score_is_read_in_the_encoding_that_is_named(name, tiny_run, lines):
+    tiny_run(name, data="text")
+    text = "\n".join(lines[200:220]).encode("cp500", "ignore")
+    Path("mainframe.txt").write_bytes(text)
+    Path("plain.txt").write_text(text.decode("cp500"), encoding="utf-8")
+    found = evaluation_of("run", "mainframe.txt", "-p", "encoding", "cp500")
+    assert found["metrics"] == evaluation_of("run", "plain.txt")["metrics"]
+
+
 def test_masked_words_score_as_in_their_run(tiny_run, lines):
     tiny_run("bert_pretraining")
     assert evaluation_of("run", "text/valid.txt")["metrics"] == pytest.approx(results_of("run")["metrics"])

@@ -5,13 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from trainbook.errors import TrainbookError
-from trainbook.readers import documents, read_corpus, text_parts
-from trainbook.readers.documents import Passage
-from trainbook.readers.held_out_text import choose_held_out
+from trainbook.readers import documents, held_out_text, read_corpus, text_parts
 
 pytestmark = pytest.mark.offline
 DOCUMENTS = [[f"A avó {story} chegou à página {line}." for line in range(12)] for story in range(40)]
@@ -69,9 +67,10 @@ def test_a_folder_and_a_pattern_read_each_file_as_documents_and_skip_what_is_not
     assert read_corpus("books").fingerprint == read_corpus("books/shelf*/*.txt").fingerprint == expected
 
 
-def test_a_validation_file_is_never_trained_on_even_inside_the_data_folder():
+@pytest.mark.parametrize(("name", "content"), [("extra.txt", "Only this."), ("a.jsonl", '{"text": "Only this."}')])
+def test_a_validation_file_is_never_trained_on_even_inside_the_data_folder(name, content):
     written("books/all.txt")
-    found = documents_of(read_corpus("books", written("books/extra.txt", "Only this.")))
+    found = documents_of(read_corpus("books", written(f"books/{name}", content)))
     assert found == {"train": DOCUMENTS, "validation": [["Only this."]]}
 
 
@@ -85,13 +84,59 @@ def test_one_long_document_gives_its_end_to_validation_and_loses_no_word(monkeyp
     assert 100 < len(" ".join(validation).split()) < 200
 
 
-@given(st.lists(st.integers(1, 3000), min_size=1, max_size=40))
-def test_copies_of_a_document_stay_on_one_side(sizes):
-    passages = [Passage(f"{number} " * size + "end", True) for number, size in enumerate(sizes)] * 2
-    held_out = choose_held_out(passages)
-    sides = [split for split, _ in held_out.assign(passages)]
-    assert "train" in sides
-    assert held_out.tail is not None or sides[: len(sizes)] == sides[len(sizes) :]
+@pytest.mark.parametrize("joint", ["\n", " ", ""], ids=["lines", "one line", "no spaces"])
+def test_one_long_document_is_held_out_from_throughout_and_loses_nothing(joint):
+    text = joint.join(f"<{number:05}>" for number in range(30_000))
+    corpus = read_corpus(written("book.txt", text), hold_out="throughout")
+    assert "".join(word for _, passage in corpus.passages() for word in passage.text.split()) == "".join(
+        text.split()
+    )
+    blocks = [joint.join(lines) for lines in documents_of(corpus)["validation"]]
+    places = [text.index(block) / len(text) for block in blocks]
+    assert places == pytest.approx([number / (len(blocks) + 1) for number in range(1, len(blocks) + 1)], abs=0.02)
+    assert len(blocks) >= 5 and sum(map(len, blocks)) == pytest.approx(0.05 * len(text), rel=0.02)
+    assert not joint or all(block[0] + block[-1] == "<>" for block in blocks)
+
+
+def test_a_licence_in_short_paragraphs_does_not_stand_for_a_long_book():
+    story = [f"On day {day} the ferry crossed the sound." for day in range(2000)]
+    licence = [f"Term {number}: this edition may be passed on to others." for number in range(100)]
+    written("book.txt", "\n\n".join(["\n".join(story), *licence]))
+    for hold_out, source in {"throughout": story, "end": licence}.items():
+        held_out = documents_of(read_corpus("book.txt", hold_out=hold_out))["validation"]
+        assert {line for lines in held_out for line in lines} <= set(source)
+
+
+def test_a_text_of_many_documents_is_split_alike_under_either_hold_out():
+    assert read_corpus(written("a.txt"), hold_out="throughout").fingerprint == read_corpus("a.txt").fingerprint
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
+@given(st.lists(st.integers(400, 3000), min_size=1, max_size=40), st.sampled_from(["throughout", "end"]))
+def test_copies_of_a_document_stay_on_one_side(sizes, hold_out):
+    texts = [f"{number} " * size + "end" for number, size in enumerate(sizes)] * 2
+    corpus = read_corpus(written("twice.txt", "\n\n".join(texts)), hold_out=hold_out)
+    sides = [split for split, _ in corpus.passages()]
+    assert set(sides) == {"train", "validation"}
+    assert corpus.held_out.stretches or sides[: len(sizes)] == sides[len(sizes) :]
+
+
+def test_a_sample_of_the_documents_holds_out_what_all_of_them_would(monkeypatch):
+    text = "\n\n".join(f"Note {number % 900:03} is short." for number in range(1200))
+    whole = read_corpus(written("notes.txt", text))
+    monkeypatch.setattr(held_out_text, "_CANDIDATES", 80)
+    assert read_corpus(written("again.txt", text + "\n")).fingerprint == whole.fingerprint
+
+
+def test_encoding_separator_and_header_overrule_what_is_found():
+    expected = read_corpus(written("plain.txt")).fingerprint
+    written("dos.txt", TEXT.encode("cp850"))
+    assert read_corpus("dos.txt", encoding="cp850").fingerprint == expected
+    assert read_corpus("dos.txt", encoding="cp866").fingerprint != expected
+    rows = "".join(f'{number}@"{chr(10).join(lines)}"\n' for number, lines in enumerate(DOCUMENTS))
+    written("export.txt", f"Stories@2020\nid@story\n{rows}".encode("cp850"))
+    options = {"encoding": "cp850", "separator": "@", "header": 2}
+    assert read_corpus("export.txt", text_column="story", **options).fingerprint == expected
 
 
 def test_wikitext_in_the_mirror_is_read_by_article(monkeypatch):
@@ -120,6 +165,15 @@ def test_a_data_set_with_several_configs_is_read_in_its_usual_one_unless_another
         assert documents_of(read_corpus("Salesforce/wikitext", config=config))["train"] == [[f"train of {read}"]]
 
 
+def test_a_nested_field_is_read_and_an_error_cell_is_not_taken_for_text():
+    rows = "".join(json.dumps({"data": {"story": "\n".join(lines)}}) + "\n" for lines in DOCUMENTS)
+    nested = read_corpus(written("export.jsonl", rows), text_column="data.story")
+    assert nested.fingerprint == read_corpus(written("plain.txt")).fingerprint
+    pd.DataFrame({"text": [*DOCUMENTS[0], "#REF!"]}).to_excel("sheet.xlsx", index=False)
+    with pytest.raises(TrainbookError, match="row 14: 'text' holds an error cell"):
+        read_corpus("sheet.xlsx")
+
+
 def test_an_edit_of_the_same_size_is_noticed():
     before = read_corpus(written("corpus.txt")).fingerprint
     assert read_corpus(written("corpus.txt", TEXT.replace("avó", "avô"))).fingerprint != before
@@ -130,8 +184,8 @@ def test_an_edit_of_the_same_size_is_noticed():
     [
         ("empty.txt", "", "empty.txt is empty"),
         ("blank.txt", "\n  \n\n", "has blank lines only"),
-        ("short.txt", "One.\n\nTwo.\n", "too small to split.*or a separate validation_data"),
-        ("old.txt", "plain\nЖизнь".encode("cp1251"), "old.txt, line 2, is not UTF-8"),
+        ("short.txt", "One.\n\nTwo.\n", "too small to split.*1,500 characters, or validation_data"),
+        ("mixed.txt", b"plain\nav\xf3\n" + TEXT.encode(), "mixed.txt, line 2, is not UTF-8"),
         ("cut.txt.gz", gzip.compress(TEXT.encode())[:200], "Cannot read .*cut.txt.gz.*copy it again"),
         ("binary.txt", b"\0\1\2" * 900, "is not plain text"),
         ("paper.pdf", TEXT, "Give plain text"),

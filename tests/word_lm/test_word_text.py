@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainbook.errors import TrainbookError
-from trainbook.word_lm import Streams, kneser_ney_losses, read_words
-from trainbook.word_lm.vocabulary import AT_PUNCTUATION
+from trainbook.word_lm import Streams, Vocabulary, kneser_ney_losses, read_words
+from trainbook.word_lm.tokenizing import PATTERNS
 
 pytestmark = pytest.mark.offline
 SPLITS = {"train": " a b b , U.S \n\n a b , U.S once \n", "valid": "b new new\n", "test": "a <unk>"}
@@ -62,9 +62,71 @@ def test_one_file_of_prose_is_split_at_line_ends_and_loses_nothing():
     assert text.tokens == {"train": 180 * 13, "validation": 10 * 13, "test": 10 * 13}
 
 
+@pytest.mark.parametrize("joint", ["\n", " "], ids=["lines", "one line"])
+def test_one_file_is_held_out_from_throughout_and_loses_nothing(joint):
+    Path("book.txt").write_text(joint.join(f"part{line // 100} has a line ." for line in range(2000)))
+    splits = decoded(read_words("book.txt", 100, hold_out="throughout"))
+    expected = Counter(Path("book.txt").read_text().replace("\n", " <eos> ").split()) + Counter(["<eos>"])
+    assert Counter(" ".join(splits.values()).split()) == expected
+    # Six blocks of about 35 lines lie at the sevenths of the text, and go to each split in turn.
+    for split, parts in {"validation": [2, 3, 8, 14], "test": [5, 11, 16, 17]}.items():
+        assert sorted(set(map(int, re.findall(r"\d+", splits[split])))) == parts
+        assert len(splits[split].split()) == pytest.approx(0.05 * expected.total(), rel=0.02)
+        assert joint == " " or re.fullmatch(r"(part\d+ has a line \. <eos> ?)+", splits[split])
+
+
+@pytest.mark.parametrize(
+    ("line", "tokens"),
+    [
+        (" dr. <unk> sold N\\/N of acme corp. stock ", "dr. <unk> sold N\\/N of acme corp. stock"),
+        ("mrs. lee does n't own the u.k. firm 's mill", "mrs. lee does n't own the u.k. firm 's mill"),
+        ("Mr. Lee , who 's 3.5 , won @-@ twice .", "Mr. Lee , who 's 3.5 , won @-@ twice ."),
+        ("Mr. Lee, who's three, said <unk> twice.", "Mr . Lee , who's three , said <unk> twice ."),
+        ("Well . . . perhaps, said she.", "Well . . . perhaps , said she ."),
+        ("Quoi ? Il pleut, dit-elle.", "Quoi ? Il pleut , dit-elle ."),
+        ("山上有雪。河里有鱼。", "山 上 有 雪 。 河 里 有 鱼 。"),
+        ("きょうは雨です。OK", "き ょ う は 雨 で す 。 O K"),
+        ("ฝนตกมากมาย ลมแรงมากมาย", "ฝ น ต ก ม า ก ม า ย ล ม แ ร ง ม า ก ม า ย"),
+        ("山上 有 积雪 。", "山上 有 积雪 。"),
+        ("ฝน ตก มาก", "ฝน ตก มาก"),
+        ("오늘은 비가 옵니다.", "오늘은 비가 옵니다 ."),
+    ],
+)
+def test_the_tokens_suit_the_text_and_the_saved_vocabulary_cuts_new_text_alike(line, tokens):
+    Path("text.txt").write_text(f"{line}\n" * 200, encoding="utf-8")
+    text = read_words("text.txt", 100, tokenizer="auto")
+    assert " ".join(decoded(text).values()) == " ".join([f"{tokens} <eos>"] * 200)
+    saved = Vocabulary.from_pretrained(text.folder)
+    assert saved.decode(saved.encode(line)) == f"<eos> {tokens}"
+
+
+def test_the_tokenizer_can_be_named():
+    Path("text.txt").write_text("dr. li 's <unk>\n" * 200)
+    for tokenizer, tokens in {
+        "spaces": "dr. li 's <unk>",
+        "punctuation": "dr . li ' s <unk>",
+        "by_commas": "dr . li ' s <unk>",
+        "characters": "d r . l i ' s <unk>",
+    }.items():
+        assert decoded(read_words("text.txt", 100, tokenizer=tokenizer))["test"].startswith(f"{tokens} <eos>")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["Yes , it rained .", "No, it snowed."], "sometimes apart.*Set tokenizer to spaces"),
+        (["Snow lies on the hill", "山上有雪河里有鱼"], "32% of its letters.*Set tokenizer to characters"),
+    ],
+)
+def test_a_text_of_two_kinds_is_asked_about(lines, message):
+    Path("text.txt").write_text("\n".join(lines * 100), encoding="utf-8")
+    with pytest.raises(TrainbookError, match=f"{message}.*\n  {lines[0]}\n  {lines[1]}"):
+        read_words("text.txt", 100, tokenizer="auto")
+
+
 def test_words_keep_their_apostrophes_numbers_and_vowel_signs():
     words = ["Don't", "pay", "1,000.50", "(", "well-known", ")", "हिन्दी", "<unk>", "."]
-    assert re.findall(AT_PUNCTUATION, "Don't pay 1,000.50 (well-known) हिन्दी <unk>.") == words
+    assert re.findall(PATTERNS["punctuation"], "Don't pay 1,000.50 (well-known) हिन्दी <unk>.") == words
 
 
 def test_the_cache_follows_the_content_and_is_rebuilt_when_damaged_or_asked(folder, capsys):

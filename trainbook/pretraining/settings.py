@@ -21,6 +21,7 @@ from transformers import BertConfig
 from transformers.activations import ACT2FN
 
 from trainbook.errors import TrainbookError, unknown_name
+from trainbook.readers.held_out_text import HoldOut
 from trainbook.run.training_args import refuse_scheduler_keys
 from trainbook.settings.common import FromText, Settings, expected_instead, parse_text
 
@@ -69,7 +70,7 @@ class Phase(BaseModel):
 class PretrainingSettings(Settings):
     """`auto_steps` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
 
-    FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {"validation_data", "text_column"}
+    FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {"validation_data", "text_column", "hold_out"}
 
     data: _Texts  # type: ignore[assignment]
     model: _Name | None = None  # type: ignore[assignment]
@@ -78,6 +79,7 @@ class PretrainingSettings(Settings):
     validation_data: _Texts | None = None
     data_config: str | None = None
     text_column: str | None = None
+    hold_out: HoldOut = "end"
     phases: list[Phase]
     objective: Literal["mlm", "mlm+nsp", "mlm+sop"]
     line_by_line: bool = False

@@ -66,7 +66,9 @@ def tokenize_corpus(corpus: Corpus, tokenizer: PreTrainedTokenizerBase) -> dict[
         sorted(tokenizer.all_special_ids),
     ]
     folder = cached_folder("tokens-1", key, lambda draft: _write_tokens(corpus, backend, kinds, draft))
-    splits = {split: Tokens(folder / split, kinds.id_type) for split in corpus.sizes}
+    splits = {
+        split: Tokens(folder / split, kinds.id_type) for split, size in corpus.sizes.items() if size["lines"]
+    }
     for split, tokens in splits.items():
         total, unknown = tokens.counts.sum(), tokens.counts[tokenizer.unk_token_id]
         if total == unknown:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile
+from itertools import chain
 from typing import NamedTuple
 
 from trainbook.readers.text_parts import Part, lines_by_part
@@ -21,11 +21,10 @@ class Passage(NamedTuple):
 
 def read_passages(parts: Sequence[Part], activity: str) -> Iterator[Passage]:
     """A document ends at a blank line, and at the end of its part."""
-    for all_lines in lines_by_part(parts, activity):
-        lines = dropwhile(lambda line: not line.strip(), all_lines)
-        first = next(lines, "")
-        is_wikitext = _WIKITEXT_TITLE.fullmatch(first)
-        yield from _passages(chain([first], _wikitext_articles(lines) if is_wikitext else lines))
+    for lines in lines_by_part(parts, activity):
+        first = next(filter(str.strip, lines), "")
+        rest = _wikitext_articles(lines) if _WIKITEXT_TITLE.fullmatch(first) else lines
+        yield from _passages(chain([first], rest))
 
 
 def _passages(lines: Iterable[str]) -> Iterator[Passage]:

@@ -1,88 +1,78 @@
 """Which part of a corpus is kept for validation. The text alone decides, so that all runs on it compare."""
 
-import heapq
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
-import xxhash
+from xxhash import xxh3_64_intdigest
 
-from trainbook.readers.documents import Passage
+from trainbook.errors import TrainbookError
+from trainbook.readers.documents import Passage, read_passages
+from trainbook.readers.text_parts import Parts
 
-HELD_OUT_SHARE = 0.05
-MOST_HELD_OUT_CHARACTERS = 1_000_000
-FEWEST_HELD_OUT_CHARACTERS = 500
+HoldOut = Literal["throughout", "end"]
+HELD_OUT_SHARE, FEWEST_CHARACTERS, MOST_CHARACTERS = 0.05, 500, 1_000_000
+FEWEST_BLOCKS, MOST_BLOCKS, _BLOCK_CHARACTERS = 3, 20, 2000
 _CANDIDATES = 20_000
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """`documents` by the hash of their opening, which keeps copies together; or the text from `tail` on."""
-
-    documents: list[int]
-    tail: int | None = None
-
-    def assign(self, passages: Iterable[Passage]) -> Iterator[tuple[str, Passage]]:
-        """Each passage with the name of its split."""
-        if self.tail is not None:
-            yield from _split_at(passages, self.tail)
-            return
-        chosen, split = set(self.documents), "train"
-        for passage in passages:
-            if passage.opens_document:
-                split = "validation" if _hash(passage) in chosen else "train"
-            yield split, passage
+class HeldOut(NamedTuple):
+    documents: Sequence[int] = ()  # by the hash of their opening, which keeps copies together
+    stretches: Sequence[int] = ()  # the characters that go to training and to validation, in turn
 
 
-def choose_held_out(passages: Iterable[Passage]) -> HeldOut:
-    """Whole documents, unless too few are short enough to spare. A corpus that is too small spares nothing."""
-    sizes, total = _candidates(passages)
-    wanted = min(max(int(total * HELD_OUT_SHARE), FEWEST_HELD_OUT_CHARACTERS), MOST_HELD_OUT_CHARACTERS)
-    most = total // 3
-    if wanted > most:
-        return HeldOut([])
+def choose_held_out(parts: Parts, hold_out: HoldOut) -> HeldOut:
+    """Whole documents, unless too few are short enough to spare."""
+    sizes, total = _candidates(read_passages(parts["train"], "splitting"))
+    wanted, most = min(max(int(total * HELD_OUT_SHARE), FEWEST_CHARACTERS), MOST_CHARACTERS), total // 3
+    if total and wanted > most:
+        raise TrainbookError(
+            f"The text is too small to split. Give {3 * FEWEST_CHARACTERS:,} characters, or validation_data."
+        )
     for limit in (min(2 * wanted, most), most):
-        chosen: list[int] = []
-        held = 0
-        for document, size in sorted(sizes.items()):
+        chosen, held = list[int](), 0
+        for document, size in sizes.items():
             # Two at least, so that a next-sentence pair has another document to draw from.
             if (held < wanted or len(chosen) < 2) and held + size <= limit:
                 chosen.append(document)
                 held += size
-        if held >= wanted / 2 and (len(chosen) >= 2 or limit == most):
-            return HeldOut(chosen)
-    return HeldOut([], tail=total - wanted)
+        # A few short documents beside a long one, such as a book's licence, do not stand for the text.
+        short = sum(size for size in sizes.values() if size <= limit)
+        is_fair = hold_out == "end" or short > sum(sizes.values()) / 4
+        if is_fair and held >= wanted / 2 and (len(chosen) >= 2 or limit == most):
+            return HeldOut(documents=chosen)
+    if hold_out == "end":
+        return HeldOut(stretches=[total - wanted])
+    blocks = min(max(wanted // _BLOCK_CHARACTERS, FEWEST_BLOCKS), MOST_BLOCKS)
+    return HeldOut(stretches=[(total - wanted) // (blocks + 1), wanted // blocks] * blocks)
+
+
+def split_passages(parts: Parts, held_out: HeldOut, activity: str) -> Iterator[tuple[str, Passage]]:
+    """Each with the name of its split. A validation part comes first, so that a fault in it is found at once."""
+    yield from (("validation", passage) for passage in read_passages(parts.get("validation", []), activity))
+    chosen, stretches, split = set(held_out.documents), iter(held_out.stretches), "train"
+    remaining = next(stretches, sys.maxsize)
+    for passage in read_passages(parts["train"], activity):
+        if chosen and passage.opens_document:
+            split = "validation" if xxh3_64_intdigest(passage.text.encode()) in chosen else "train"
+        while remaining < len(text := passage.text):
+            earliest = remaining * 3 // 4 if split == "train" else remaining // 4  # a block may be a few lines
+            breaks = (text.rfind(separator, earliest, remaining + 1) for separator in "\n ")
+            if cut := next((place for place in breaks if place >= 0), remaining):
+                yield split, Passage(text[:cut].rstrip(), passage.opens_document)
+            split, remaining = "validation" if split == "train" else "train", next(stretches, sys.maxsize)
+            passage = Passage(text[cut:].lstrip(), opens_document=True)
+        yield split, passage
+        remaining -= len(text)
 
 
 def _candidates(passages: Iterable[Passage]) -> tuple[dict[int, int], int]:
     """The sizes of the documents with the lowest hashes, a fair sample of bounded size; and the size of all."""
-    sizes: dict[int, int] = {}
-    highest_first: list[int] = []
-    total = document = 0
-    for passage in passages:
-        if passage.opens_document and (document := _hash(passage)) not in sizes:
-            sizes[document] = 0
-            heapq.heappush(highest_first, -document)
-            if len(sizes) > _CANDIDATES:
-                del sizes[-heapq.heappop(highest_first)]
-        if document in sizes:
-            sizes[document] += len(passage.text)
-        total += len(passage.text)
-    return sizes, total
-
-
-def _split_at(passages: Iterable[Passage], remaining: int) -> Iterator[tuple[str, Passage]]:
-    for passage in passages:
-        text = passage.text
-        if 0 <= remaining < len(text):
-            breaks = (text.rfind(separator, remaining * 3 // 4, remaining + 1) for separator in "\n ")
-            cut = next((place for place in breaks if place >= 0), remaining)
-            if cut:
-                yield "train", Passage(text[:cut].rstrip(), passage.opens_document)
-            yield "validation", Passage(text[cut:].lstrip(), True)
-        else:
-            yield "train" if remaining > 0 else "validation", passage
-        remaining -= len(text)
-
-
-def _hash(passage: Passage) -> int:
-    return xxhash.xxh3_64_intdigest(passage.text.encode())
+    sizes, total, document = dict[int, int](), 0, 0
+    for text, opens_document in passages:
+        document = xxh3_64_intdigest(text.encode()) if opens_document else document
+        sizes[document] = sizes.get(document, 0) + len(text)
+        total += len(text)
+        if len(sizes) > 2 * _CANDIDATES:
+            sizes = {each: sizes[each] for each in sorted(sizes)[:_CANDIDATES]}
+    return {each: sizes[each] for each in sorted(sizes)[:_CANDIDATES]}, total

@@ -1,107 +1,75 @@
-"""One file or Hub split as a stream of lines, in bounded memory. An empty line separates documents."""
+"""One file or column of a corpus as a stream of lines, in bounded memory. An empty line separates documents."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 
 import datasets
-import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.progress import Progress
-from trainbook.readers.python_docs import python_docs
-from trainbook.readers.sources import checksum_of
-from trainbook.storage.files import checksum
-from trainbook.storage.text_files import open_text
+from trainbook.storage.text_files import Watch, open_text, unwatched
 
 # A longer line is read as several, so that a corpus without line breaks fits in memory too.
 LONGEST_LINE = 100_000
-# Some lines, and the bytes of the source that have been read so far.
-Block = tuple[list[str], int]
-_ROWS_PER_BLOCK = 100
+_ROWS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: Path
+    encoding: str | None
+    version: str  # changes whenever the text does
 
-    @property
-    def size(self) -> int:
-        return self.path.stat().st_size
-
-    def checksum(self) -> str:
-        return checksum_of(self.path)
-
-    def blocks(self) -> Iterator[Block]:
-        with open_text(self.path) as (text, raw):
-            unfinished = ""
+    def lines(self, watch: Watch = unwatched) -> Iterator[str]:
+        with open_text(self.path, self.encoding) as (text, raw):
+            unfinished, size = "", max(self.path.stat().st_size, 1)
             while piece := text.read(LONGEST_LINE):
                 if "\0" in piece:
                     raise TrainbookError(f"{self.path} is not plain text. Export its text as a UTF-8 .txt file.")
                 *lines, unfinished = (unfinished + piece).split("\n")
-                if len(unfinished) > LONGEST_LINE:
-                    *pieces, unfinished = _in_pieces(unfinished)
-                    lines += pieces
-                yield lines, raw.tell()
+                *pieces, unfinished = _in_pieces(unfinished)
+                yield from lines + pieces
+                watch(raw.tell() / size)
             if unfinished:
-                yield [unfinished], raw.tell()
+                yield unfinished
 
 
 @dataclass(frozen=True)
 class TextColumn:
     """A row is a document, unless the table is a text file in disguise, with blank rows between its documents."""
 
-    rows: datasets.Dataset
-    column: str
+    rows: datasets.Dataset  # of that column alone
+    version: str
     rows_are_lines: bool = False  # whatever they look like
 
-    @property
-    def size(self) -> int:
-        return int(self.rows.data.nbytes)
-
-    def checksum(self) -> str:
-        return " ".join([self.column, *(checksum(Path(file["filename"])) for file in self.rows.cache_files)])
-
-    def blocks(self) -> Iterator[Block]:
-        opening = [text.strip() for text in islice(chain.from_iterable(self._texts()), 1000)]
+    def lines(self, watch: Watch = unwatched) -> Iterator[str]:
+        opening = [text.strip() for text in islice(self._texts(unwatched), 1000)]
         is_file = opening.count("") > 0.02 * len(opening) and not any("\n" in text for text in opening)
-        as_lines = _as_lines if is_file or self.rows_are_lines else _as_documents
-        size, done = self.size, 0
-        for texts in self._texts():
-            done += len(texts)
-            yield as_lines(texts), size * done // len(self.rows)
+        for text in self._texts(watch):
+            if is_file or self.rows_are_lines:
+                yield from text.removesuffix("\n").split("\n")
+            else:
+                lines = [*filter(str.strip, text.splitlines()), ""]
+                yield from lines if len(text) <= LONGEST_LINE else chain.from_iterable(map(_in_pieces, lines))
 
-    def _texts(self) -> Iterator[list[str]]:
-        for batch in self.rows.select_columns(self.column).iter(_ROWS_PER_BLOCK):
-            yield [text or "" for text in batch[self.column]]
-
-
-@dataclass(frozen=True)
-class PythonDocs:
-    size = 1
-
-    def checksum(self) -> str:
-        return xxhash.xxh3_128_hexdigest("\n\n".join(python_docs()).encode())
-
-    def blocks(self) -> Iterator[Block]:
-        yield _as_documents(python_docs()), self.size
+    def _texts(self, watch: Watch) -> Iterator[str]:
+        for number, batch in enumerate(self.rows.with_format("arrow").iter(_ROWS_AT_ONCE)):
+            watch(number * _ROWS_AT_ONCE / len(self.rows))
+            yield from batch.column(0).fill_null("").to_pylist()
 
 
-Part = TextFile | TextColumn | PythonDocs
+Part = TextFile | TextColumn
+Parts = dict[str, list[Part]]  # by split
 
 
-def _as_lines(texts: Iterable[str]) -> list[str]:
-    return [line for text in texts for line in text.removesuffix("\n").split("\n")]
-
-
-def _as_documents(texts: Iterable[str]) -> list[str]:
-    lines = []
-    for text in texts:
-        lines += [piece for line in text.splitlines() if line.strip() for piece in _in_pieces(line)]
-        lines.append("")
-    return lines
+def lines_by_part(parts: Sequence[Part], activity: str) -> Iterator[Iterator[str]]:
+    """Each part's lines, under one progress bar for them all. Read each to its end before the next."""
+    progress = Progress(activity, 100, keep=False, in_percent=True)
+    for done, part in enumerate(parts):
+        yield part.lines(lambda share: progress.update(int(99 * (done + share) / len(parts))))  # noqa: B023
+    progress.update(100)
 
 
 def _in_pieces(line: str) -> Iterator[str]:
@@ -112,16 +80,3 @@ def _in_pieces(line: str) -> Iterator[str]:
         yield line[start:end]
         start = end
     yield line[start:]
-
-
-def lines_by_part(parts: Sequence[Part], activity: str) -> Iterator[Iterator[str]]:
-    """Each part's lines, under one progress bar for them all."""
-    progress = Progress(f"{activity} MB", math.ceil(sum(part.size for part in parts) / 1e6), keep=False)
-
-    def lines_of(part: Part, earlier_bytes: int) -> Iterator[str]:
-        for lines, bytes_read in part.blocks():
-            yield from lines
-            progress.update((earlier_bytes + bytes_read) // 10**6)
-
-    yield from map(lines_of, parts, accumulate((part.size for part in parts), initial=0))
-    progress.update(progress.total)

@@ -7,10 +7,12 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import format_duration, say
+from trainbook.readers.held_out_text import HoldOut
 from trainbook.run.training_args import refuse_scheduler_keys
 from trainbook.settings import Settings
 from trainbook.training.planning import count_steps
 from trainbook.word_lm.streams import Streams
+from trainbook.word_lm.tokenizing import Tokenizer
 
 KINDS = {kind.lower(): kind for kind in ("LSTM", "GRU", "Transformer")}
 
@@ -32,11 +34,13 @@ class WordSettings(Settings):
     """`auto_tokens` and `auto_epochs` belong to the preset: `epochs="auto"` stops at whichever comes first."""
 
     FREE_ON_RESUME: ClassVar[set[str]] = Settings.FREE_ON_RESUME | {
-        "model_cls", "text_column", "use_cache", "prompt", "temperature", "top_k",
+        "model_cls", "text_column", "tokenizer", "hold_out", "use_cache", "prompt", "temperature", "top_k",
     }  # fmt: skip
 
     data_config: str | None = None
     text_column: str | None = None
+    tokenizer: Tokenizer = "by_commas"
+    hold_out: HoldOut = "end"
     vocab_size: Annotated[int, Field(ge=3)]
     use_cache: bool = True
     embedding_size: PositiveInt

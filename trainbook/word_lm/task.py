@@ -11,8 +11,9 @@ from torch import Tensor
 from trainbook.errors import TrainbookError
 from trainbook.predicting.task import Evaluation, Task
 from trainbook.progress import say
+from trainbook.word_lm.held_out import FEWEST_HELD_OUT
 from trainbook.word_lm.scores import measure_tokens, perplexities
-from trainbook.word_lm.text import FEWEST_HELD_OUT, new_tokens, numbered, text_parts, word_history
+from trainbook.word_lm.text import new_tokens, numbered, text_parts, word_history
 from trainbook.word_lm.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 
 
@@ -20,7 +21,7 @@ class WordPredictor(Task):
     def evaluate(self, data: str) -> Evaluation:
         history, vocabulary = word_history(str(self.folder.path)), Vocabulary.from_pretrained(self.folder.model)
         column = self.reading.get("text_column", self.settings.get("text_column"))
-        parts = [part for each in text_parts(data, self.options_for(data).get("config"), column).values() for part in each]
+        parts = [part for each in text_parts(data, column, self.options_for(data)).values() for part in each]
         id_of = defaultdict(lambda: UNKNOWN_ID, {word: index for index, word in enumerate(vocabulary.words)})
         ids = np.insert(numbered(parts, re.compile(vocabulary.pattern), id_of), 0, END_ID)
         is_new = new_tokens(ids, history)

@@ -4,12 +4,12 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, count, islice, pairwise
+from functools import cached_property, partial
+from itertools import chain, count, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,16 +19,17 @@ from numpy.typing import NDArray
 from trainbook.errors import TrainbookError
 from trainbook.history import Hashes, History, as_hashes, history_of, reading_again
 from trainbook.progress import say
+from trainbook.readers.held_out_text import HoldOut
 from trainbook.readers.splits import SPLITS
-from trainbook.readers.text_parts import Part, TextColumn, lines_by_part
+from trainbook.readers.text_parts import Part, Parts, TextColumn, lines_by_part
 from trainbook.readers.text_sources import find_parts
+from trainbook.settings.reading import FileOptions, TableOptions
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
-from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, pattern_for
+from trainbook.word_lm.held_out import FEWEST_HELD_OUT, choose_cuts, cut_splits
+from trainbook.word_lm.tokenizing import PATTERNS, Tokenizer, choose_tokenizer
+from trainbook.word_lm.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Ids, Vocabulary
 
-Ids = NDArray[np.int32]
-HELD_OUT_SHARE = 0.05
-FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 250_000
 # A word seen once becomes <unk>. Otherwise training would never show one, and held-out text is full of them.
 FEWEST_SIGHTINGS = 2
 # In tokens. A shorter line, such as a heading, recurs without being a copy. A longer one is compared in pieces.
@@ -74,7 +75,9 @@ class WordText:
 
     @cached_property
     def history(self) -> History:
-        history = History("lines of words").with_splits(hashed_lines(self.ids["train"])[0])
+        # A line that was cut in two is partly trained on, so it must not be scored if it is met whole.
+        cut_lines = as_hashes(read_json(self.folder / "facts.json")["cut_lines"])
+        history = History("lines of words").with_splits(np.append(hashed_lines(self.ids["train"])[0], cut_lines))
         is_all_copied = any(
             new_tokens(self.ids[split], history).sum() < FEWEST_HELD_OUT / 2 for split in SPLITS[1:]
         )
@@ -103,29 +106,39 @@ class WordText:
 
 
 def read_words(
-    data: str, vocab_size: int, config: str | None = None, use_cache: bool = True, text_column: str | None = None
+    data: str,
+    vocab_size: int,
+    config: str | None = None,
+    use_cache: bool = True,
+    text_column: str | None = None,
+    *,
+    tokenizer: Tokenizer = "by_commas",
+    hold_out: HoldOut = "end",
+    **options: Unpack[FileOptions],
 ) -> WordText:
-    """A Hub id, a file or a folder. A split that is missing is cut from the end of the training text."""
-    parts = text_parts(data, config, text_column)
-    checksums = {split: [part.checksum() for part in parts[split]] for split in SPLITS if split in parts}
+    """A Hub id, a file or a folder. `hold_out` says which of the training text makes a missing split."""
+    parts = text_parts(data, text_column, {**options, "config": config})
+    versions = {split: [part.version for part in parts[split]] for split in SPLITS if split in parts}
     for split in SPLITS[1:]:
-        if set(checksums["train"]) == set(checksums.get(split, [])):
+        if set(versions["train"]) == set(versions.get(split, [])):
             raise TrainbookError(f"The {split} text of {data} is its training text. Give other text, or none.")
-    folder = cached_folder(
-        "words-1", [checksums, vocab_size], lambda draft: _write(data, parts, vocab_size, draft), reuse=use_cache
-    )
+    chosen = choose_tokenizer(data, parts["train"], tokenizer)
+    write = partial(_write, data, parts, vocab_size, PATTERNS[chosen], hold_out)
+    folder = cached_folder("words-2", [versions, vocab_size, PATTERNS[chosen], hold_out], write, reuse=use_cache)
+    say("Each character is a token." if chosen == "characters" else f"Lines are cut into tokens at {chosen}.")
     if missing := [split for split in SPLITS if split not in parts]:
-        say(f"The end of the text is held out, for {' and '.join(missing)}.")
+        what = "The end of the text is" if hold_out == "end" else "Blocks from throughout the text are"
+        say(f"{what} held out, for {' and '.join(missing)}.")
     text = WordText(data, folder)
     if text.history.scores_copies:
         say("The held-out text copies the training text, so the scores are NOT held-out. Give other text for it.")
     return text
 
 
-def text_parts(data: str, config: str | None, text_column: str | None) -> dict[str, list[Part]]:
+def text_parts(data: str, text_column: str | None, options: TableOptions) -> Parts:
     return {
         split: [replace(part, rows_are_lines=True) if isinstance(part, TextColumn) else part for part in found]
-        for split, found in find_parts(data, config, text_column).items()
+        for split, found in find_parts(data, text_column, options).items()
     }
 
 
@@ -153,20 +166,23 @@ def new_tokens(ids: Ids, history: History) -> NDArray[np.bool_]:
     return np.repeat(~history.includes(hashes) | (lengths < SHORTEST_COPY), lengths)
 
 
-def _write(data: str, parts: Mapping[str, Sequence[Part]], vocab_size: int, folder: Path) -> None:
-    pattern = pattern_for("\n".join(islice(_lines(parts["train"][:1]), 1000)))
+def _write(data: str, parts: Parts, vocab_size: int, pattern: str, hold_out: HoldOut, folder: Path) -> None:
     numbers: dict[str, int] = defaultdict(count(2).__next__, {END: END_ID, UNKNOWN: UNKNOWN_ID})
     splits = {split: numbered(parts[split], re.compile(pattern), numbers) for split in SPLITS if split in parts}
-    for split, found in splits.items():
-        if not found.any():
+    for split in splits:
+        if not splits[split].any():
             raise TrainbookError(f"The {split} text of {data} is empty. Give it some words, or leave it out.")
-    _cut_missing(splits, data)
+    missing = [split for split in SPLITS if split not in splits]
+    cuts = choose_cuts(data, splits["train"], len(missing), hold_out) if missing else []
+    cut_lines = [_around(splits["train"], cut) for cut in cuts if splits["train"][cut - 1] != END_ID]
+    if missing:
+        splits |= cut_splits(splits["train"], cuts, missing)
 
     counts = np.bincount(splits["train"], minlength=len(numbers))
     commonest = np.argsort(-counts[2:], kind="stable")[: vocab_size - 2] + 2
     kept = np.concatenate([[END_ID, UNKNOWN_ID], commonest[counts[commonest] >= FEWEST_SIGHTINGS]])
     if len(kept) == 2:
-        raise TrainbookError(f"No word occurs twice in {data}. Give more text, with spaces between its words.")
+        raise TrainbookError(f"No word occurs twice in {data}. Give more text, or set tokenizer to characters.")
     id_of = np.full(len(numbers), UNKNOWN_ID, np.int32)
     id_of[kept] = np.arange(len(kept))
     every_word = list(numbers)
@@ -178,11 +194,19 @@ def _write(data: str, parts: Mapping[str, Sequence[Part]], vocab_size: int, fold
         ids = np.insert(id_of[splits[split]], 0, END_ID)
         np.save(folder / f"{split}.npy", ids)
         digest.update(xxhash.xxh3_128_digest(ids.data))
-    write_json(folder / "facts.json", {"fingerprint": digest.hexdigest()})
+    hashes = [_hash_of_line_at(id_of[nearby], place) for nearby, place in cut_lines]
+    write_json(folder / "facts.json", {"fingerprint": digest.hexdigest(), "cut_lines": hashes})
 
 
-def _lines(parts: Sequence[Part]) -> Iterator[str]:
-    return chain.from_iterable(lines for part in parts for lines, _ in part.blocks())
+def _around(ids: Ids, place: int) -> tuple[Ids, int]:
+    """Enough of the text to hash the line at `place`, and that place within it."""
+    start = max(place - 2 * LONGEST_COPY, 0)
+    return ids[start : place + 2 * LONGEST_COPY].copy(), place - start
+
+
+def _hash_of_line_at(ids: Ids, place: int) -> int:
+    hashes, lengths = hashed_lines(np.insert(ids, 0, END_ID))
+    return int(hashes[np.searchsorted(lengths.cumsum(), place, side="right")])
 
 
 def numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str, int]) -> Ids:
@@ -192,18 +216,3 @@ def numbered(parts: Sequence[Part], word: re.Pattern[str], numbers: Mapping[str,
         found.extend(map(numbers.__getitem__, word.findall(unicodedata.normalize("NFC", line))))
         found.append(END_ID)
     return np.frombuffer(found, np.int32)
-
-
-def _cut_missing(splits: dict[str, Ids], data: str) -> None:
-    total = len(splits["train"])
-    size = min(int(total * HELD_OUT_SHARE), MOST_HELD_OUT)
-    for split in (split for split in ("test", "validation") if split not in splits):
-        if size < FEWEST_HELD_OUT:
-            raise TrainbookError(
-                f"data {data} is too short to split: it has {total:,} tokens, and needs "
-                f"{FEWEST_HELD_OUT / HELD_OUT_SHARE:,.0f}. Give more text."
-            )
-        cut = len(splits["train"]) - size
-        line_ends = np.flatnonzero(splits["train"][cut - size // 2 : cut] == END_ID)
-        cut += line_ends[-1] + 1 - size // 2 if len(line_ends) else 0
-        splits["train"], splits[split] = splits["train"][:cut], splits["train"][cut:]

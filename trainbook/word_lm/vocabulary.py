@@ -7,21 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from trainbook.errors import TrainbookError
 from trainbook.storage.files import read_json, write_json
 
+Ids = NDArray[np.int32]
 END, UNKNOWN = "<eos>", "<unk>"
 END_ID, UNKNOWN_ID = 0, 1
-AT_SPACES = r"\S+"
-_PUNCTUATION = r"""\s.,;:!?()\[\]{}"'*_/\\\u2010-\u2027\u3001\u3002«»¿¡।،؟"""
-# A word may hold apostrophes, and a number its separators.
-AT_PUNCTUATION = rf"[^{_PUNCTUATION}]+(?:(?:['\u2019_]|(?<=\d)[.,](?=\d))[^{_PUNCTUATION}]+)*|\S"
-
-
-def pattern_for(text: str) -> str:
-    """Text that was tokenized before, like WikiText, has a space before its commas and full stops."""
-    apart, attached = (len(re.findall(rf"{before}[.,](?!\S)", text)) for before in (" ", r"\S"))
-    return AT_SPACES if apart > attached else AT_PUNCTUATION
 
 
 @dataclass(frozen=True)
