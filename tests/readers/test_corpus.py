@@ -95,6 +95,7 @@ def test_one_long_document_is_held_out_from_throughout_and_loses_nothing(joint):
     places = [text.index(block) / len(text) for block in blocks]
     assert places == pytest.approx([number / (len(blocks) + 1) for number in range(1, len(blocks) + 1)], abs=0.02)
     assert len(blocks) >= 5 and sum(map(len, blocks)) == pytest.approx(0.05 * len(text), rel=0.02)
+    assert corpus.sizes["train"]["documents"] == 1
     assert not joint or all(block[0] + block[-1] == "<>" for block in blocks)
 
 

@@ -61,7 +61,7 @@ def split_passages(parts: Parts, held_out: HeldOut, activity: str) -> Iterator[t
             if cut := next((place for place in breaks if place >= 0), remaining):
                 yield split, Passage(text[:cut].rstrip(), passage.opens_document)
             split, remaining = "validation" if split == "train" else "train", next(stretches, sys.maxsize)
-            passage = Passage(text[cut:].lstrip(), opens_document=True)
+            passage = Passage(text[cut:].lstrip(), split == "validation" or (passage.opens_document and not cut))
         yield split, passage
         remaining -= len(text)
 
