@@ -39,7 +39,9 @@ _TASKS_OF_FORMAT_1 = {
     "lines": "trainbook.pretraining:MaskedWordPredictor",
     "prompted rows": "trainbook.t0:PromptFollower",
 }
-_READING = ("data_config", "encoding", "separator", "header", "text_column", "label_column", "image_column")
+_READING = ("data_config", "encoding", "separator", "header")
+# The gallery's, which a run may be older than.
+_COLUMNS = [f"{name}_column" for name in ("text", "label", "image", "question", "context", "answer")]
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> 
     results = read_json(folder.results)
     if results["format_version"] > FORMAT_VERSION:
         raise TrainbookError(f"{folder.path} was written by a newer trainbook. Upgrade to open it.")
-    known = sorted({*_READING, *(name for name in results["settings"] if name.endswith("_column"))})
+    known = sorted({*_READING, *_COLUMNS, *(name for name in results["settings"] if name.endswith("_column"))})
     if unknown := [name for name in reading if name not in known]:
         raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(known)}.")
     if folder.task.exists():

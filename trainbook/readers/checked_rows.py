@@ -23,9 +23,7 @@ from trainbook.settings.reading import RowOptions
 if TYPE_CHECKING:
     from trainbook.readers.layout import Layout
 
-Example = tuple[
-    Table, int | str, Row, Row
-]  # a table, a place in it, the checked row, and the record as it was read
+Example = tuple[Table, int | str, Row, Row]  # a table, a place in it, the checked row, and the record as read
 _FEW_ROWS = 3  # which may be skipped however small the data is
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 10_000_000
 
@@ -72,11 +70,11 @@ class CheckedRows:
         self._skipped = Counter[str]()  # by split, and only those that the user may not have meant
         tables = {split: list(map(layout.unnested, shards)) for split, shards in tables.items()}
         self.first = tables["train"][0]
-        given = {"given_group": options.get("group_column"), "time": options.get("time_column")}
         self._marking = {
-            mark: given_column(self.first, column, f"{mark.removeprefix('given_')}_column")
-            for mark, column in given.items() if column
-        }  # fmt: skip
+            mark: given_column(self.first, str(options.get(parameter)), parameter)
+            for mark, parameter in (("given_group", "group_column"), ("time", "time_column"))
+            if options.get(parameter)
+        }
         self.columns = layout.choose_columns(self.first, trained_on)
         self.input_columns = [self.columns[field.name] for field in layout.inputs if field.name in self.columns]
         self._schema = pa.schema([(field.name, arrow_type(field.holds)) for field in layout.fields])
@@ -100,7 +98,7 @@ class CheckedRows:
         return self._tables[row].where(self._places[row])
 
     def describe_columns(self) -> str:
-        found = {name: column for name, column in self.columns.items() if column in self.first.columns}
+        found = {name: column for name, column in self.columns.items() if self.first.find(column)}
         return ", ".join(f"{name} from {column!r}" for name, column in found.items())
 
     def count(self, name: str, meaning: str, is_counted: pd.Series) -> None:
@@ -116,19 +114,17 @@ class CheckedRows:
         """A held-out split may have no usable row at all, since its labels may be secret."""
         kept = Counter(self.index["split"])
         for split, count in self._skipped.items():
-            is_many = count > most_share * (count + kept[split]) and (count > _FEW_ROWS or not most_share)
-            if (is_many and kept[split]) or not kept["train"]:
-                problem = f"{count:,} of the {count + kept[split]:,} {split} rows of {data} would be skipped."
-                allowed = math.ceil(100 * count / max(count + kept[split], 1)) / 100
-                fix = (
-                    f"set max_skipped_share to {allowed:g} to go without them"
-                    if kept[split]
-                    else "choose other columns"
-                )
-                lines = [f"{problem} Correct them, or {fix}.", *self.report.lines, self.first.preview()]
-                if self.report.counts["an_unsaved_formula"]:
-                    lines.insert(1, "To give formulas their values, open the workbook and save it again.")
-                raise TrainbookError("\n".join(lines))
+            share = count / max(count + kept[split], 1)
+            is_many = share > most_share and (count > _FEW_ROWS or not most_share)
+            if kept["train"] and not (is_many and kept[split]):
+                continue
+            fix = f"Correct them, or set max_skipped_share to {math.ceil(100 * share) / 100:g} to go without them."
+            if self.report.counts["an_unsaved_formula"]:
+                fix = "To give formulas their values, open the workbook and save it again."
+            elif not kept[split]:
+                fix = "Correct them, or choose other columns."
+            problem = f"{count:,} of the {count + kept[split]:,} {split} rows of {data} would be skipped."
+            raise TrainbookError("\n".join([f"{problem} {fix}", *self.report.lines, self.first.preview()]))
 
     def count_copies(self, noun: str) -> None:
         index, copies = self.index, self.index.groupby("hash")

@@ -14,16 +14,9 @@ import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
-from trainbook.labels import (
-    NO_LABEL,
-    class_of,
-    classes_of,
-    is_minus_one_unclear,
-    name_classes,
-    non_classes,
-    why_not_classes,
-)
-from trainbook.readers.checked_rows import CheckedRows, Report
+from trainbook.labels import class_of, classes_of, name_classes, why_not_classes
+from trainbook.readers.checked_rows import CheckedRows
+from trainbook.readers.class_checks import MOST_CLASSES_LISTED, check_classes, describe_classes, drop_unlabelled
 from trainbook.readers.columns import TextColumns, choose_columns, given_column, given_names, holds_prose
 from trainbook.readers.fields import Field, SkipRow, single
 from trainbook.readers.layout import Columns, Layout, hash_of
@@ -33,8 +26,6 @@ from trainbook.settings.reading import RowOptions
 from trainbook.storage.limits import MOST_CLASSES
 
 TEXT_FIELDS = ("text", "text_pair")
-SKEWED = 5  # times as many rows in the largest class as in the smallest
-MOST_CLASSES_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -78,11 +69,8 @@ def read_labelled_texts(
     """
     if join_columns and text_column:
         raise TrainbookError("Set either text_column, for one text or a pair, or join_columns, and not both.")
-    layout = TextLayout(text_column, label_column, given_names(join_columns), given_names(missing_labels))
-    layout.are_classes, layout.taken = (
-        labels_are_classes,
-        [options.get("group_column"), options.get("time_column")],
-    )
+    taken = [options.get("group_column"), options.get("time_column")]
+    layout = TextLayout(text_column, label_column, join_columns, missing_labels, labels_are_classes, taken)
     read = read_rows(
         data,
         layout,
@@ -116,14 +104,16 @@ class TextLayout(Layout):
         self,
         text_column: TextColumns,
         label_column: str | None,
-        joined: Sequence[str] = (),
-        missing: Sequence[str] = (),
+        join_columns: TextColumns = None,
+        missing_labels: str | Sequence[str] | None = None,
+        are_classes: bool = False,
+        taken: Sequence[str | None] = (),
     ) -> None:
         label = Field("label", convert=_spelling_of, default="", role="target")
         super().__init__([Field("text"), label], check_row=self._check_row)
         self.text_column, self.label_column = text_column, label_column
-        self.joined, self.missing, self.are_classes = joined, sorted(map(class_of, missing)), False
-        self.taken: list[str | None] = []
+        self.joined, self.missing = given_names(join_columns), list(map(class_of, given_names(missing_labels)))
+        self.are_classes, self.taken = are_classes, taken
         self._class_by_spelling: dict[str, str] = {}
         self._names: dict[str, str] = {}  # each class's name, in the classes' order
         self._numbers: dict[str, int] = {}
@@ -157,9 +147,9 @@ class TextLayout(Layout):
         )
         missing = [each for each in spellings if class_of(each) in self.missing]
         rows.skip("no label", rows.index["spelling"].isin(missing), is_meant=True)
-        trained = _drop_unlabelled(rows, bool(declared), self.are_classes)
+        trained = drop_unlabelled(rows, bool(declared), self.are_classes)
         self._refuse_what_is_no_class([] if declared else rows.index["spelling"].unique().tolist(), f"{data}: ")
-        _check_classes(data, rows, trained)
+        check_classes(data, rows, trained)
         merges: list[str] = []
         if declared:
             self._names = {name: name for name in declared if name in trained}
@@ -180,7 +170,7 @@ class TextLayout(Layout):
         if splits["train"]["label"].nunique() < 2:
             fix = "Raise max_train_examples, or check any group_column and time_column."
             raise TrainbookError(f"The {len(splits['train'])} training rows have one class. {fix}")
-        _describe_classes(splits, self._names, rows.report)
+        describe_classes(splits, self._names, rows.report)
 
     def describe(self, rows: CheckedRows) -> str:
         texts, table = rows.input_columns, rows.first
@@ -200,9 +190,8 @@ class TextLayout(Layout):
 
     def fingerprint(self, rows: Iterable[tuple[str, Row]]) -> str:
         # Fractions count by their values, as they do in the fingerprints of format 1.
-        names = [
-            key.rstrip("0") if re.fullmatch(r"-?\d+\.\d+", key) else name for key, name in self._names.items()
-        ]
+        is_fraction = re.compile(r"-?\d+\.\d+").fullmatch
+        names = [key.rstrip("0") if is_fraction(key) else name for key, name in self._names.items()]
         digest = xxhash.xxh3_128(json.dumps(names).encode())
         for split, row in rows:
             *texts, label = row.values()
@@ -237,69 +226,8 @@ class TextLayout(Layout):
 
 def _spelling_of(value: Any) -> str:
     """Labelling tools put even one label in a list, and repeat it for each labeller who chose it."""
-    labels = list(dict.fromkeys(map(str, map(single, value if isinstance(value, list) else [value]))))
-    if len(labels) > 1:
-        raise ValueError(
-            f"holds a list of tags, {labels!r:.80}, and a classifier gives each text one class. Keep one."
-        )
-    return unicodedata.normalize("NFC", "".join(labels)).encode(errors="replace").decode()
-
-
-def _drop_unlabelled(rows: CheckedRows, is_declared: bool, are_classes: bool) -> set[str]:
-    """Returns the classes of the training rows that are left."""
-    index = rows.index
-    is_training, is_minus_one = index["split"] == "train", index["label"] == NO_LABEL
-    trained = set(index["label"][is_training])
-    gaps = {""} if is_declared else non_classes(trained) - (trained & {NO_LABEL} if are_classes else set())
-    if NO_LABEL in gaps and is_minus_one_unclear(trained):
-        raise rows.first.ask(
-            f"{rows.where(is_minus_one.idxmax())}: is -1 a class, or the mark of a missing label?",
-            "Set labels_are_classes to true, or set missing_labels to -1.",
-        )
-    if trained - gaps == {"-1", "0", "1"} and not are_classes:
-        rows.report.tell("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")
-    is_secret = is_minus_one.groupby(index["split"]).transform("all") & (not is_declared)
-    is_gap = index["label"].isin(gaps) | (is_secret & ~is_training)
-    if meaningless := sorted(set(index["spelling"][is_gap & is_training]) - {""}):
-        rows.report.tell(
-            f"Taken to mean no label: {', '.join(map(repr, meaningless))}. If it is a class, rename it."
-        )
-    rows.skip("no label", is_gap)
-    return trained - gaps
-
-
-def _check_classes(data: str, rows: CheckedRows, trained: set[str]) -> None:
-    index, column = rows.index, rows.columns["label"]
-    count = int((index["split"] == "train").sum())
-    if len(trained) < 2:
-        found = f"one class, {index['spelling'].iloc[0]!r}," if trained else "no class"
-        raise TrainbookError(
-            f"Column {column!r} of {data} has {found} among its training rows with a text. "
-            "A classifier needs two or more: check label_column."
-        )
-    if len(trained) > max(20, count / 2) or len(trained) == count > 5:
-        raise TrainbookError(
-            f"Column {column!r} of {data} has {len(trained):,} different values in {count:,} rows, "
-            "so it is not a class. Set label_column to the column that is."
-        )
-    if len(unseen := index[~index["label"].isin(trained)]):
-        raise TrainbookError(
-            f"{rows.where(unseen.index[0])}: the {unseen['split'].iloc[0]} split has the label "
-            f"{unseen['spelling'].iloc[0]!r}, which no training row has. "
-            "Add training rows for it, or remove those rows."
-        )
-
-
-def _describe_classes(splits: Mapping[str, pd.DataFrame], names: dict[str, str], report: Report) -> None:
-    sizes = splits["train"]["label"].value_counts().reindex(list(names), fill_value=0)
-    listed = sizes if len(sizes) <= MOST_CLASSES_LISTED else sizes.iloc[sizes.argsort().iloc[[-1, 0]]]
-    shares = ", ".join(f"{names[key]!r} {size / sizes.sum():.0%}" for key, size in listed.items())
-    report.tell(f"Training rows by class{'' if listed is sizes else ', largest and smallest'}: {shares}.")
-    if sizes.max() >= SKEWED * sizes.min():
-        report.tell(
-            f"The classes are skewed, from {sizes.max():,} rows to the {sizes.min():,} of "
-            f"{names[sizes.idxmin()]!r}. If the small ones matter as much, set class_weights to true."
-        )
-    tested = set(splits["test"]["label"])
-    if untested := [name for key, name in names.items() if key not in tested]:
-        report.tell(f"Classes with no test row, and so no score: {len(untested):,}, such as {untested[0]!r}.")
+    if isinstance(value, list):
+        if len(labels := {str(single(each)) for each in value}) > 1:
+            raise ValueError(f"holds a list of tags, {value!r:.80}, and a classifier gives each text one class.")
+        value = "".join(labels)
+    return unicodedata.normalize("NFC", str(single(value))).encode(errors="replace").decode()

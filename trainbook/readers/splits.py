@@ -73,6 +73,8 @@ class Splitting:
             drawn["test"] = drawn.pop("validation")
         missing = [name for name in ("test", "validation") if name not in drawn]
         train = drawn["train"]
+        if "time" in train and "test" not in missing:
+            tell("The data has test rows of its own, and time_column does not change them.")
         groups = groups_of(train) if groups_of else None
         if "given_group" in train:
             groups = train["given_group"].where(train["given_group"] != "", train["hash"].astype(str))

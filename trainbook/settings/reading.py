@@ -42,7 +42,7 @@ def table_options(settings: Mapping[str, Any]) -> TableOptions:
 
 def settings_for(reader: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those that `reader` takes: by its parameters' names, and by the keys of its `**options: Unpack[...]`."""
-    known, names = {**settings, "config": settings.get("data_config")}, []
+    known, names = {**settings, "config": settings.get("data_config")}, list[str]()
     for name, parameter in inspect.signature(reader).parameters.items():
         unpacked = get_args(parameter.annotation) if parameter.kind is parameter.VAR_KEYWORD else ()
         names += getattr(unpacked[0], "__annotations__", []) if unpacked else [name]

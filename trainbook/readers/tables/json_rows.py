@@ -56,6 +56,8 @@ def _as_rows(path: Path, content: Any) -> list[Any]:
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):  # pandas' "split"
         names = list(map(str, content["columns"]))
         return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in content["data"]]
+    if "qas" in content:  # one passage with its questions, and not a wrapper of them
+        return [content]
     lists = {name: value for name, value in content.items() if isinstance(value, list)}
     of_objects = [name for name, value in lists.items() if not value or isinstance(value[0], dict)]
     several = [name for name in lists if name in of_objects or split_in(name)]
