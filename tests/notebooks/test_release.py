@@ -17,7 +17,7 @@ from tests.support.edits import BUILD, edited_copy, evaluation_of, predictions_o
 from tests.support.helpers import ROOT, contents_of, largest_gap, log_of, results_of, succeed, weights_of
 from tests.support.tables import table_of
 from trainbook.cli import main
-from trainbook.errors import RunFolderError
+from trainbook.errors import RunFolderError, TrainbookError
 from trainbook.readers.sources import SAMPLES
 
 pytestmark = [pytest.mark.slow, pytest.mark.offline]
@@ -80,6 +80,9 @@ def made(release, parameters, tmp_path_factory, lively_bert, short_text):
             parameters["bert_pretraining"] | {"data": short_text} | {"output_dir": "whole/one document"},
         )
     ]
+    guessed = table_of(100, [-1, 0, "0.50", 2]).assign(why=[f"since it was day {n}" for n in range(100)])
+    guessed.assign(claim=guessed.pop("text") + " is not true").to_csv(folder / "guessed.csv", index=False)
+    orders += [("bert_yelp", own | {"data": "guessed.csv", "output_dir": "whole/guessed"})]
     environment = os.environ | {"PYTHONPATH": str(release)}
     succeed(
         sys.executable,
@@ -144,6 +147,17 @@ def test_a_killed_run_that_held_out_a_texts_end_resumes_with_the_released_notebo
         run_cells(name, own)
     run_cells(released(release, name), own)
     assert_same_training(f"killed/{run}", f"whole/{run}")
+
+
+def test_a_killed_run_on_a_file_that_it_guessed_at_resumes_once_the_questions_are_answered(runs, lively_bert):
+    own = SHORT | {"max_eval_examples": "all", "data": "guessed.csv", "model": lively_bert}
+    own |= {"output_dir": "killed/guessed"}
+    for parameter, answer in {"text_column": ["why", "claim"], "missing_labels": -1}.items():
+        with pytest.raises(TrainbookError, match=parameter):
+            run_cells("bert_yelp", own)
+        own[parameter] = answer
+    run_cells("bert_yelp", own)
+    assert_same_training("killed/guessed", "whole/guessed")
 
 
 @pytest.mark.parametrize("name", NAMES)

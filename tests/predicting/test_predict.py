@@ -137,3 +137,29 @@ def test_a_files_name_stays_text_in_the_model_card(trained):
     results = results_of(trained)
     results["settings"]["data"] = "__a__ <b> $5 ~~c~~ [d](e)\n# f_g"
     assert r"on \_\_a\_\_ &lt;b&gt; \$5 \~\~c\~\~ \[d\](e) # f_g" + "\n" in model_card(results, True)
+
+
+def test_a_model_of_joined_columns_reads_them_so_in_new_files(tiny_bert, capsys):
+    table = table_of(40).rename(columns={"text": "body"}).assign(subject=["Late", ""] * 20)
+    table.assign(label=[0, 1, 2, -1] * 10).to_csv("mails.csv", index=False)
+    parameters = {"data": "mails.csv", "model": tiny_bert, "max_steps": 2, "output_dir": "run"}
+    run_cells("bert_yelp", parameters | {"join_columns": "[subject, body]", "missing_labels": -1})
+    run_folder.release()
+    Path("new.csv").write_text("Body,Subject,label\nit broke,Kettle,1\n,Lamp,0\nno idea,,-1\n")
+    assert predict("new.csv") == 0
+    theirs = pipeline("text-classification", "run/model", device="cpu")(["Kettle\nit broke", "Lamp", "no idea"])
+    ours = [float(row["confidence"]) for row in written_rows()]
+    assert ours == pytest.approx([row["score"] for row in theirs], abs=1e-4)
+    assert main(["evaluate", "run", "new.csv"]) == 0
+    assert "Scored 2 rows" in capsys.readouterr().out
+
+
+def test_the_parameters_that_settle_a_reading_reach_both_ways_to_predict(run, capsys):
+    Path("new.csv").write_bytes("Şikâyet\nışık çok soğuk ve loş\nkapı hiç iyi açılmıyor\n".encode("cp1254"))
+    assert predict("new.csv") == 2
+    assert "Set header" in capsys.readouterr().err
+    flags = ["-p", "header", "1", "-p", "encoding", "cp1254"]
+    shortcut = ["run", "bert_yelp", "-p", "output_dir", "run", "-p", "predict", "new.csv"]
+    for command in (shortcut, ["predict", "run", "new.csv"]):
+        assert main([*command, *flags]) == 0
+        assert [row["Şikâyet"] for row in written_rows()] == ["ışık çok soğuk ve loş", "kapı hiç iyi açılmıyor"]

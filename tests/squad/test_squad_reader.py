@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainbook.errors import TrainbookError
+from trainbook.readers.tables import open_table
 from trainbook.squad import read_questions
 from trainbook.squad.answers import given_answers, locate
 
@@ -237,6 +238,12 @@ def test_a_list_of_paragraphs_is_read(wrapper):
     Path("paragraphs.json").write_text(json.dumps({wrapper: paragraphs} if wrapper else paragraphs))
     data = write_lines(paragraphs, "paragraphs.jsonl") if wrapper == "lines" else "paragraphs.json"
     assert read_questions(data, seed=0).fingerprint == read_questions(write_lines(rows), seed=0).fingerprint
+
+
+def test_a_file_of_one_paragraph_keeps_its_passage():
+    paragraph = {"context": "It rained.", "qas": [{"question": "How was it?", "answers": ["rained"]}]}
+    Path("one.json").write_text(json.dumps(paragraph))
+    assert open_table(Path("one.json")).opening == [paragraph]
 
 
 def arrays(answers):

@@ -78,7 +78,7 @@ class RunFolder:
             return ANOTHER_FOLDER
         return (
             "An earlier release began it. To finish it, give `trainbook run` the path of that release's notebook, "
-            f"as CHANGELOG.md shows. {ANOTHER_FOLDER}"
+            f"or set the parameter that reads its data as before. CHANGELOG.md shows both. {ANOTHER_FOLDER}"
         )
 
     def claim(self) -> None:
