@@ -111,3 +111,10 @@ def test_a_sheet_of_notes_is_passed_over_and_a_second_table_is_asked_about(endin
     with pytest.raises(TrainbookError, match=r"(?s)'Orders', 'Totals'\. Set data_config.*Beschwerde"):
         read(name)
     assert pairs(read(name, config="Orders")) == sorted(ROWS)
+
+
+def test_a_small_workbook_that_repeats_a_long_text_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("trainbook.readers.tables.workbooks.LARGEST_WORKBOOK", 1_000_000)
+    WRITERS["xls"]("a.xls", {"a": [("text", "label"), *[("long " * 2000, "bad")] * 200]})
+    with pytest.raises(TrainbookError, match="unpacks to over"):
+        read("a.xls")

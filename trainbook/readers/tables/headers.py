@@ -8,6 +8,7 @@ from trainbook.readers.column_names import plain_name, word_count
 
 Cells = list[str]
 MOST_TITLE_ROWS = 20
+_MOST_COMPARED = 50
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
@@ -56,7 +57,8 @@ def _is_caption(cells: Cells) -> bool:
 
 def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> bool | None:
     """By how each cell compares with the column below it. It takes more to be a header under another."""
-    signs = Counter(_sign(cell, values) for at, cell in enumerate(cells) if cell and (values := column(below, at)))
+    compared = enumerate(cells[:_MOST_COMPARED])
+    signs = Counter(_sign(cell, values) for at, cell in compared if cell and (values := column(below, at)))
     alike = signs["same form"] + signs["same value"]
     if is_second:
         return signs["foreign"] > signs["sentence"] and not alike

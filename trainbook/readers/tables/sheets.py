@@ -105,7 +105,8 @@ def ods_sheets(path: Path) -> Iterator[Sheet]:
                 for cell in element:
                     if span := _attribute(cell, "number-rows-spanned"):
                         merged.setdefault(number, {})[len(cells)] = number + int(span) - 1
-                    cells += [_ods_cell(cell)] * _repeats(cell, "columns", MOST_COLUMNS + 1 - len(cells))
+                    if (text := _ods_cell(cell)) or cell is not element[-1]:  # the last pads the row to the edge
+                        cells += [text] * _repeats(cell, "columns", MOST_COLUMNS + 1 - len(cells))
                 count = _repeats(element, "rows", _MOST_ROWS - number + 1)
                 yield from ((number + each, [*cells]) for each in range(count if any(cells) else min(count, 1000)))
                 number += count

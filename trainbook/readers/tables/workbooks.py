@@ -19,14 +19,14 @@ from trainbook.storage.limits import LARGEST_WORKBOOK
 from trainbook.storage.text_files import Watch, ending, unwatched
 
 WORKBOOKS = {".xlsx": xlsx_sheets, ".xlsm": xlsx_sheets, ".xls": xls_sheets, ".ods": ods_sheets}
+_BYTES_A_CELL = 20  # about what its markup takes
 
 
 def workbook_table(path: Path, expected: Collection[str], options: TableOptions) -> Table:
     with _explained(path):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
-                    raise TrainbookError(f"{path} unpacks to over {LARGEST_WORKBOOK / 1e9:g} GB. Save it as CSV.")
+                _check_size(path, sum(part.file_size for part in archive.infolist()))
         sheets = {sheet.name: sheet for sheet in WORKBOOKS[ending(path)](path)}
     if (name := options.get("config")) is None:
         name = _only_table(path, [sheet for sheet in sheets.values() if sheet.is_visible], expected)
@@ -59,6 +59,7 @@ def _only_table(path: Path, sheets: list[Sheet], expected: Collection[str]) -> s
 def _grid(path: Path, sheet: Sheet, watch: Watch) -> Iterator[tuple[int, Cells]]:
     """A cell that is merged with those below it stands in each of their rows, as it does on the screen."""
     reaching: dict[int, tuple[int, str]] = {}  # by column: the last row, and the value
+    size = 0  # a workbook stores a repeated text or row once, so its files do not tell
     with _explained(path):
         for number, cells in sheet.rows(watch):
             for at, last in sheet.merged.get(number, {}).items():
@@ -67,7 +68,13 @@ def _grid(path: Path, sheet: Sheet, watch: Watch) -> Iterator[tuple[int, Cells]]
             for at, (_, value) in reaching.items() if any(cells) else ():
                 cells += [""] * (at + 1 - len(cells))
                 cells[at] = value
+            _check_size(path, size := size + sum(map(len, cells)) + _BYTES_A_CELL * len(cells))
             yield number, cells
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_WORKBOOK:
+        raise TrainbookError(f"{path} unpacks to over {LARGEST_WORKBOOK / 1e9:g} GB. Save it as CSV.")
 
 
 @contextmanager
