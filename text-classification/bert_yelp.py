@@ -71,7 +71,7 @@ training_args = None  # a dict for transformers.TrainingArguments, such as {"bf1
 # The reader asks for one of these when a file leaves it in doubt.
 data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 encoding = None  # None detects it; otherwise a name such as cp1251
-separator = None  # None finds it; otherwise one character, or the word tab
+separator = None  # None finds it; otherwise what is between the fields, such as ; or tab
 header = None  # None finds it; otherwise the number of the header's row, or False if there is none
 missing_labels = None  # labels that mean "no label", such as [-1]
 labels_are_classes = False  # True takes each label for a class, though it looks like a score, a list of tags or -1

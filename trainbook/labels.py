@@ -47,26 +47,28 @@ def non_classes(trained: Collection[str]) -> set[str]:
     return gaps if is_scale else gaps | {NO_LABEL}
 
 
-def is_minus_one_unclear(trained: Collection[str]) -> bool:
-    """Among 0, 1 and 2 it may be the lowest class, or mark a row without a label."""
-    return -1 in _numbers(trained) and NO_LABEL in non_classes(trained)
+def unclear_labels(trained: Collection[str]) -> list[str]:
+    """Those that may be a class or mark a row without one: -1 among 0, 1 and 2, or NA among words."""
+    if numbers := _numbers(trained):
+        return [NO_LABEL] if -1 in numbers and NO_LABEL in non_classes(trained) else []
+    return sorted(_GAPS.intersection(trained) - {"none"}) if len(set(trained) - _GAPS - {""}) > 1 else []
 
 
 def why_not_classes(spellings: Collection[str]) -> str | None:
     """What the labels are, with examples, if they are lists of tags or continuous scores."""
-    fractions = [each for each in spellings if "." in class_of(each)]
-    if fractions and len(_numbers(set(map(class_of, spellings)))) > MOST_FRACTIONAL_CLASSES:
+    fractions = [each for each in spellings if "." in class_of(each) or each.endswith("%")]
+    if fractions and len(_numbers({class_of(each.rstrip("%")) for each in spellings})) > MOST_FRACTIONAL_CLASSES:
         return f"continuous scores, such as {' and '.join(map(repr, fractions[:2]))}"
     lists = {each: _tags_in(each) for each in spellings}
     # The levels of a path such as books|poetry keep their places. A tag comes first in one list, later in another.
     firsts = {tags[0] for tags in lists.values() if tags}
-    listed = next((each for each, tags in lists.items() if firsts & set(tags[1:])), None)
-    # Names of classes have spaces too, so there it takes several labels that are made of other labels.
-    spaced = [
+    listed = [each for each, tags in lists.items() if firsts & set(tags[1:])]
+    listed += [
         each for each in spellings if len(words := each.split()) > 1 and all(word in lists for word in words)
     ]
-    listed = listed or (spaced[0] if len(spaced) > 1 else None)
-    return listed and f"lists of tags, such as {listed!r}"
+    # One such label with a space in it is as likely a name, as "Probably, yes" and "science fiction" are.
+    is_list = len(listed) > 1 or any(not re.search(r"\w,? \w", each) for each in listed)
+    return f"lists of tags, such as {listed[0]!r}" if is_list else None
 
 
 def name_classes(spellings: Mapping[str, int], classes: Collection[str]) -> tuple[dict[str, str], list[str]]:
@@ -129,9 +131,9 @@ def _numbers(classes: Collection[str]) -> list[Decimal]:
 
 def _tags_in(spelling: str) -> list[str]:
     parts = (
-        [spelling] if _DECIMAL_COMMA.fullmatch(spelling.strip()) else re.split(r"[,;|#\n]|['\"] ['\"]", spelling)
+        [spelling] if _DECIMAL_COMMA.fullmatch(spelling.strip()) else re.split(r"[,;|#<\n]|['\"] ['\"]", spelling)
     )
-    return [tag for part in parts if (tag := part.strip(" []{}()'\"").casefold())]
+    return [tag for part in parts if (tag := part.strip(" []{}()>'\"").casefold())]
 
 
 def _natural_order(key: str) -> tuple[bool, Decimal, list[str]]:

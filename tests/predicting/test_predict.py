@@ -12,6 +12,7 @@ from tests.support.helpers import contents_of, results_of
 from tests.support.tables import table_of
 from trainbook.cli import main
 from trainbook.errors import TrainbookError
+from trainbook.predicting.tables import open_texts
 from trainbook.run.model_card import model_card
 from trainbook.storage import run_folder
 
@@ -71,6 +72,14 @@ def test_lines_files_and_lists_of_texts_give_the_same_answers(run):
         answers.add(tuple((row["label"], row["confidence"]) for row in written_rows() if row["label"]))
     assert [len(each) for each in answers] == [len(TEXTS)]
     assert written_rows()[0]["file"] == "0.txt"
+
+
+@pytest.mark.parametrize(("header", "line"), [("id,review\n", "{0},{1}"), ("review\n", "{1}"), ("", "{1};fear")])
+def test_a_text_file_that_is_a_table_is_read_as_one(header, line):
+    texts = [f"the soup was cold for {n} days" for n in range(8)]
+    Path("new.txt").write_text(header + "\n".join(line.format(*each) for each in enumerate(texts)))
+    table, _, columns = open_texts("new.txt", ["note"])
+    assert [row[columns["text"]] for _, row in table.rows()] == texts
 
 
 def test_a_fault_late_in_the_file_leaves_the_earlier_predictions(run, capsys):

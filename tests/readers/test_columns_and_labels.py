@@ -18,6 +18,7 @@ VALUES = {
     "person": [f"Ines da Costa {chr(65 + n % 26)}{'x' * (n // 26)}a" for n in range(COUNT)],
     "asked": [f"How did you like the room on floor {n % 3} of our hotel?" for n in range(COUNT)],
     "sometimes": [f"we wrote back on day {n}" * (n % 2) for n in range(COUNT)],
+    "split": ["train", "test"] * (COUNT // 2),
     "flag": [n % 2 for n in range(COUNT)],
     "empty": [""] * COUNT,
     "name": [f"Shop {n}" for n in range(COUNT)],
@@ -76,6 +77,9 @@ def test_columns_are_found_and_named(kinds, options, chosen, capsys):
         ({"question": "prose", "answer": "prose", "label": "class"}, {}, "or to two for a pair"),
         ({"comment": "sometimes", "story": "prose", "label": "class"}, {}, "Set text_column"),
         ({"n": "number", "city": "class", "label": "class"}, {}, "Set text_column"),
+        ({"text": "prose", "Target": "class", "stance": "number"}, {}, "Set label_column"),
+        ({"text": "prose", "harm": "id", "part": "split"}, {}, "30 different values"),
+        ({"instruction": "chinese", "response": "prose", "label": "class"}, {}, "Set text_column"),
         ({"who": "person", "Feedback": "empty", "label": "class"}, {}, "Set text_column"),
         ({"text": "prose", "genre": "class", "score": "id"}, {}, "Set label_column"),
         ({"text": "prose", "late": "flag", "rude": "flag"}, {}, "columns of 0 and 1 are tags"),
@@ -125,7 +129,8 @@ def test_columns_without_a_header_go_by_number():
         (["-2", "-1", "0", "1", "2"], ["-2", "-1", "0", "1", "2"], 0),
         (["-1", "no", "yes"], ["no", "yes"], 20),
         (["NA", "N/A", "1", "2"], ["1", "2"], 30),
-        (["NA", "EU", "None", "#N/A"], ["EU", "NA", "None"], 15),
+        (["some", "all", "None", "#N/A"], ["all", "None", "some"], 15),
+        (["Yes", "Probably, yes", "No"], ["No", "Probably, yes", "Yes"], 0),
     ],
 )
 def test_spellings_become_classes(spellings, classes, skipped):
@@ -141,6 +146,10 @@ def test_spellings_become_classes(spellings, classes, skipped):
         (["fit", "size", "hem", "fit size", "hem size"], "lists of tags, such as 'fit size'"),
         (["['fit', 'size']", "['size']"], "lists of tags"),
         ([n / 4 for n in range(15)], "continuous scores, such as '0.25'"),
+        (["<fit><size>", "<size>"], "lists of tags"),
+        ([f"{n}%" for n in range(20)], "continuous scores"),
+        (["NA", "EU", "US"], "is NA a class"),
+        (["up", "down", "nan"], "is nan a class"),
         (["-1", "0", "1", "2"], "is -1 a class.*labels_are_classes.*missing_labels"),
     ],
 )
@@ -156,7 +165,7 @@ def test_thousands_of_scores_are_called_scores():
         read(saved(table_of(6000, [n / 7 for n in range(6000)])))
 
 
-@pytest.mark.parametrize("missing", ["-1", "[-1.0, Unsure]", ["-1"]])
+@pytest.mark.parametrize("missing", ["-1", "[-1.0, Unsure]", ["-1"], -1, [-1]])
 def test_labels_that_are_said_to_be_missing_are_skipped_however_many(missing):
     data = read(saved(table_of(60, [-1, 0, 1, 2])), missing_labels=missing)
     assert (data.label_names, data.rows["skipped"]) == (["0", "1", "2"], 15)

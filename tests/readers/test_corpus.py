@@ -44,7 +44,7 @@ def test_whole_documents_are_held_out_and_every_line_is_counted_once():
     [
         ("a.txt.gz", gzip.compress(TEXT.encode())),
         ("windows.txt", TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("western.txt", TEXT.replace("\n", "\r").encode("cp1252")),
+        ("old-mac.txt", TEXT.replace("\n", "\r")),
         ("rows.csv", "ID;Body\n" + "".join(f'{n};"{chr(10).join(each)}"\n' for n, each in enumerate(DOCUMENTS))),
         ("list.json", json.dumps(["\n".join(each) for each in DOCUMENTS]).encode("utf-16")),
         ("wide.txt", TEXT.encode("utf-16")),
@@ -56,6 +56,13 @@ def test_whole_documents_are_held_out_and_every_line_is_counted_once():
 )
 def test_the_same_text_in_another_form_is_the_same_corpus(name, content):
     assert read_corpus(written(name, content)).fingerprint == read_corpus(written("plain.txt")).fingerprint
+
+
+def test_an_encoding_that_is_in_doubt_is_asked_for():
+    written("western.txt", TEXT.encode("cp1252"))
+    with pytest.raises(TrainbookError, match=r"encoding of .*western\.txt.*Set encoding"):
+        read_corpus("western.txt")
+    assert read_corpus("western.txt", encoding="cp1252").fingerprint == read_corpus(written("a.txt")).fingerprint
 
 
 def test_a_folder_and_a_pattern_read_each_file_as_documents_and_skip_what_is_not_text():

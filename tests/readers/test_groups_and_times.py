@@ -37,6 +37,7 @@ def test_rows_without_a_group_are_not_one_group():
         range(100),
         [n / 8 for n in range(100)],
         *(DAYS.strftime(form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d.%m.%Y", "%d %B %Y")),
+        DAYS.strftime("%a %b %d %H:%M:%S PDT %Y"),
         DAYS.strftime("%Y-%m-%dT%H:%M:%S+02:00"),
     ],
 )

@@ -45,13 +45,17 @@ def test_a_clear_first_row_needs_no_question(first, rest, is_header):
         ("gripes,late\n", WITH_WORDS),
         ("Beschwerde\n", "\n".join(TEXTS)),
         ("Parcels,April\nBeschwerde,Sterne\n", WITH_STARS),
+        ("text,stars\nTell us why you gave those,Stars\nq1,q2\n", WITH_STARS),
         ("text,stars\nfree,points\n", WITH_STARS),
     ],
 )
 def test_an_unclear_first_row_is_shown_with_the_parameter_that_settles_it(top, rest):
-    with pytest.raises(TrainbookError, match=r"(?s)Set header to the number of the line.*line 3: \['the parcel"):
+    with pytest.raises(TrainbookError, match=r"(?s)Set header to the number of the line.*line 4: \['the parcel"):
         table(top + rest)
     lines = top.splitlines()
+    if len(lines) > 1:
+        with pytest.raises(TrainbookError, match="What follows line 1 .* looks like a header too"):
+            table(top + rest, header=1)
     found = table(top + rest, header=len(lines))
     assert (found.columns, len(found.opening)) == (lines[-1].split(","), 20)
     assert len(table(top + rest, header=False).opening) == 20 + len(lines)

@@ -51,7 +51,7 @@ def test_delimited_text_in_any_dialect(
     path = tmp_path_factory.getbasetemp() / ("random.csv.gz" if zipped else "random.csv")
     path.write_bytes(gzip.compress(content) if zipped else content)
     # A quoted text whose lines are whole rows is just what two stray quotes look like.
-    assume(separator in ",;" or not any(separator in text and "\n" in text for text in texts))
+    assume(separator == "," or not any(separator in text and "\n" in text for text in texts))
     options = {"encoding": encoding} if encoding == "cp1252" else {}  # random letters are of no language
     try:
         found = values_of(path, **options)

@@ -103,7 +103,8 @@ def test_each_form_gives_the_rows_and_splits_of_the_clean_file(name):
     assert (data.rows, data.fingerprint) == (clean.rows, clean.fingerprint)
 
 
-def test_stray_quotes_in_a_tab_separated_file_swallow_no_row():
+@pytest.mark.parametrize("separator", "\t;")
+def test_stray_quotes_in_a_file_that_quotes_nothing_swallow_no_row(separator):
     texts = [
         '"Best pizza in town',
         "they said so",
@@ -114,7 +115,7 @@ def test_stray_quotes_in_a_tab_separated_file_swallow_no_row():
     rows = [(text, "ab"[n % 2]) for n, text in enumerate(texts)]
     for some in (rows, [*rows[:2], ('so they said"', "a"), *rows[4:]]):  # the second is also well-formed CSV
         assert pairs(
-            read(written("raw.tsv", "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in some)))
+            read(written("raw.tsv", "\n".join(map(separator.join, [("text", "label"), *some]))))
         ) == sorted(some)
 
 
@@ -143,9 +144,20 @@ def test_any_separator_can_be_named(given, character):
 
 
 @pytest.mark.parametrize(
+    ("separator", "line"),
+    [("first space", "{1} {0}"), ("first ,", "{1},{0}"), ("last @", "{0}@{1}"), ("_!_", "{0}_!_{1}")],
+)
+def test_lines_that_quote_nothing_can_be_cut_once_or_at_a_longer_mark(separator, line):
+    rows = [(f'"Mail me@home, at {n}" she said', "ab"[n % 2]) for n in range(12)]
+    assert pairs(
+        read(written("a.txt", "\n".join(line.format(*row) for row in rows)), separator=separator)
+    ) == sorted(rows)
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"separator": "::"}, "separator cannot be '::'"),
+        ({"separator": '"'}, "separator cannot be"),
         ({"encoding": "klingon"}, "Unknown encoding 'klingon'"),
         ({"encoding": "hex"}, "Unknown encoding 'hex'"),
         ({"encoding": "ascii"}, "line 7, is not ASCII text"),
@@ -177,6 +189,14 @@ def test_an_older_encoding_is_detected_and_can_be_named(encoding):
     rows = [(f"{SENTENCES[encoding][n % 2]} {n}", "ab"[n % 2]) for n in range(20)]
     written("a.csv", pd.DataFrame(rows, columns=["text", "label"]).to_csv(index=False).encode(encoding))
     assert pairs(read("a.csv")) == pairs(read("a.csv", encoding=encoding)) == sorted(rows)
+
+
+def test_short_files_in_an_older_encoding_are_judged_together():
+    words = ["naïve", "café", "£5", "señor", "it’s", "crème brûlée", "über", "entrée"]
+    rows = [(f"That {word} thing, number {n}.", "ab"[n % 2]) for n, word in enumerate(words * 3)]
+    for n, (text, label) in enumerate(rows):
+        written(f"data/{label}/{n}.txt", text.encode("cp1252"))
+    assert pairs(read("data")) == sorted(rows)
 
 
 def test_the_encoding_that_is_given_overrules_the_one_detected_and_the_cache():

@@ -22,7 +22,7 @@ def texts_of(wanted, rows=ROWS):
     return [text for text, label in rows if label == wanted]
 
 
-@pytest.mark.parametrize("line", ["__label__{1} {0}", "__label__{1} , {0}", "__label__{1}\t{0}"])
+@pytest.mark.parametrize("line", ["__label__{1} {0}", "__label__{1} , {0}"])
 def test_fasttext_lines(line):
     assert pairs(read(write("buses.train", (line.format(*row) for row in ROWS)))) == sorted(ROWS)
 
@@ -43,7 +43,7 @@ def test_columns_into_which_a_few_texts_spill_are_no_candidates():
 def test_a_file_for_each_class(name):
     for label in ("early", "late"):
         write(f"data/{name.format(label)}", texts_of(label))
-    write("data/README.txt", ["These were written by a model."])
+    write("data/buses.README.txt", ["These were written by a model."])
     assert pairs(read("data")) == sorted(ROWS)
 
 
@@ -52,6 +52,28 @@ def test_a_file_for_each_class_and_split():
         write(f"data/train_{label}.txt", texts_of(label, ROWS[:16]))
         write(f"data/test_{label}.txt", texts_of(label, ROWS[16:]))
     assert pairs(read("data"), "test") == sorted(ROWS[16:])
+
+
+def test_a_class_may_be_named_as_the_lack_of_another():
+    write("data/late.txt", texts_of("late"))
+    write("data/not_late.txt", texts_of("early"))
+    assert read("data").label_names == ["late", "not late"]
+
+
+def test_folders_of_class_folders_are_splits_if_they_are_named_so_and_are_asked_about_if_not():
+    for n, (text, label) in enumerate(ROWS):
+        write(f"data/buses-{'train' if n < 16 else 'test'}/{label}/{n}", [text])
+    assert pairs(read("data"), "test") == sorted(ROWS[16:])
+    Path("data/buses-train").rename("data/north")
+    with pytest.raises(TrainbookError, match="each hold the same folders.*set label_column to 'folder name'"):
+        read("data")
+    assert read("data", label_column="folder name").label_names == ["buses-test", "north"]
+
+
+def test_a_label_that_was_rejected_in_prodigy_is_no_label():
+    tasks = [{"text": text, "label": label, "_task_hash": 1, "answer": "accept"} for text, label in ROWS]
+    tasks.append({"text": "a tram", "label": "late", "_task_hash": 2, "answer": "reject"})
+    assert pairs(read(write("a.jsonl", map(json.dumps, tasks)))) == sorted(ROWS)
 
 
 def test_a_table_for_each_class_needs_the_users_word():
@@ -68,6 +90,7 @@ def test_a_table_for_each_class_needs_the_users_word():
         {"texts.txt": [text for text, _ in ROWS], "labels.txt": [label for _, label in ROWS]},
         {"north.txt": map("\t".join, ROWS[:12]), "south.txt": map("\t".join, ROWS[12:])},
         {"north.txt": map(";".join, ROWS[:12]), "south.txt": map(";".join, ROWS[12:])},
+        {name: [f"{n % 2} {text}" for n, (text, _) in enumerate(ROWS)] for name in ("north.txt", "south.txt")},
         {"part-1.txt": texts_of("early"), "part-2.txt": texts_of("late")},
     ],
 )
@@ -102,7 +125,7 @@ def test_label_studio_gives_the_choice_of_each_labeller_who_did_not_skip():
 @pytest.mark.parametrize(
     ("name", "lines", "way"),
     [
-        ("a.label", [f"{label} {text.replace(',', '')}" for text, label in ROWS], "Put a tab between them"),
+        ("a.label", [f"{label} {text.replace(',', '')}" for text, label in ROWS], "or to 'first space'"),
         ("a.json", [json.dumps({"train": ROWS[:12], "test": ROWS[12:]})], "Save each as a file of its own"),
     ],
 )

@@ -14,7 +14,7 @@ from trainbook.images.files import ENDINGS, ImageFiles, split_named
 from trainbook.labels import class_of
 from trainbook.progress import say
 from trainbook.readers import tables
-from trainbook.readers.class_folders import entries
+from trainbook.readers.class_folders import FOLDER_NAME, entries
 from trainbook.readers.column_names import plain_name, words_of
 from trainbook.readers.columns import given_column
 from trainbook.readers.splits import SPLITS, split_name
@@ -22,7 +22,6 @@ from trainbook.readers.tables.table import Row, Table, Unreadable, is_blank, val
 from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import ending
 
-FOLDER_NAME = "folder name"
 _HEADER_NAMES = ("file", "filename", "filepath", "path", "image", "imageid", "imagename", "imagepath", "id")
 _LABEL_NAMES = {"label", "labels", "class", "category", "target"}
 _SPLIT_NAMES = {"split", "set", "subset", "dataset", "partition"}

@@ -9,10 +9,10 @@ import pandas as pd
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.images.decoding import read_file
 from trainbook.images.files import ENDINGS, IMAGES, ImageFiles
-from trainbook.images.label_tables import FOLDER_NAME, Columns, LabelTable, find_tables
+from trainbook.images.label_tables import Columns, LabelTable, find_tables
 from trainbook.images.samples import SAMPLES
 from trainbook.images.table_source import TableSource
-from trainbook.readers.class_folders import LAYOUT, ClassFolders, entries
+from trainbook.readers.class_folders import FOLDER_NAME, LAYOUT, ClassFolders, entries
 from trainbook.readers.column_names import LABEL_NAMES
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config
 from trainbook.readers.splits import SPLITS
@@ -57,7 +57,7 @@ def open_source(data: str, columns: Columns, options: TableOptions) -> Source:
         )
     if not any(map(Path.is_dir, entries(path))):
         raise TrainbookError(f"data {path} has no folders and no table. {LAYOUTS}")
-    return FolderSource(path, IMAGES)
+    return FolderSource(path, IMAGES, are_classes=columns.label == FOLDER_NAME)
 
 
 class FolderSource(ClassFolders):

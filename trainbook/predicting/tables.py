@@ -9,15 +9,15 @@ from typing import Any
 from trainbook.errors import TrainbookError
 from trainbook.predicting.output import Predictions
 from trainbook.progress import say
-from trainbook.readers.class_folders import TEXTS, files_under
-from trainbook.readers.column_names import find_column, plain_name
+from trainbook.readers.class_folders import TEXTS, files_under, text_kind
+from trainbook.readers.column_names import USUAL_NAMES, find_column, plain_name
 from trainbook.readers.columns import TextColumns, find_texts, given_names, given_texts, holds_prose
 from trainbook.readers.fields import Field, SkipRow
 from trainbook.readers.labelled_texts import TEXT_FIELDS
 from trainbook.readers.layout import Columns, Layout
 from trainbook.readers.sources import text_files_table
 from trainbook.readers.tables import ENDINGS, Table, open_table
-from trainbook.readers.tables.table import JOINED, Row, lines_table
+from trainbook.readers.tables.table import JOINED, Row, have_fields, lines_table
 from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import ending, read_lines
 
@@ -37,7 +37,7 @@ def open_inputs(source: str, options: TableOptions, header_names: list[str], may
     """Lines and whole files are the column `text`."""
     path, encoding = existing_path(source), options.get("encoding")
     if path.is_dir():
-        if not (files := files_under(path, TEXTS)):
+        if not (files := files_under(path, TEXTS) or files_under(path, text_kind(path, ENDINGS))):
             raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
         table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files], encoding)
     elif may_be_lines and _holds_plain_lines(path, header_names, options):
@@ -122,9 +122,15 @@ def _inputs_of(record: Row, layout: Layout, columns: Columns, table: Table, plac
 
 
 def _holds_plain_lines(path: Path, names: list[str], options: TableOptions) -> bool:
-    """Unless its first line names a column or has tabs, a text file's commas are part of its texts."""
+    """Unless it has a header or looks like a table throughout, a text file's commas are part of its texts."""
     if ending(path) in set(ENDINGS) - {".txt"} or options.get("separator") or options.get("header"):
         return False
-    first = next(filter(str.strip, read_lines(path, encoding=options.get("encoding"))), "").strip()
-    cells = set(map(plain_name, re.split("[,;|]", first)))
-    return not re.search(r'\t|^__label__|^\[?\{"', first) and not {*map(plain_name, names), "text"} & cells
+    lines = list(islice(filter(None, map(str.strip, read_lines(path, encoding=options.get("encoding")))), 50))
+    cells = re.split("[,;|]", lines[0]) if lines else []
+    known = {*map(plain_name, names), "text"} | (USUAL_NAMES if all(" " not in each for each in cells) else set())
+    is_table = (
+        have_fields(lines)
+        if len(lines) > 4
+        else any(re.search(r'\t|^__label__|^\[?\{"', each) for each in lines[:1])
+    )
+    return not is_table and not known & set(map(plain_name, cells))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from trainbook.errors import TrainbookError
-from trainbook.labels import NO_LABEL, is_minus_one_unclear, non_classes
+from trainbook.labels import NO_LABEL, non_classes, unclear_labels
 from trainbook.readers.checked_rows import CheckedRows, Report
 
 SKEWED = 5  # times as many rows in the largest class as in the smallest
@@ -20,10 +20,11 @@ def drop_unlabelled(rows: CheckedRows, is_declared: bool, are_classes: bool) -> 
     gaps = (
         {""} if is_declared else {""} | (non_classes(trained) - trained if are_classes else non_classes(trained))
     )
-    if NO_LABEL in gaps and is_minus_one_unclear(trained):
+    if not (is_declared or are_classes) and (unclear := unclear_labels(trained)):
+        row = (index["label"] == unclear[0]).idxmax()
         raise rows.first.ask(
-            f"{rows.where(is_minus_one.idxmax())}: is -1 a class, or the mark of a missing label?",
-            "Set labels_are_classes to true, or set missing_labels to -1.",
+            f"{rows.where(row)}: is {index['spelling'][row]} a class, or the mark of a missing label?",
+            f"Set labels_are_classes to true, or set missing_labels to {index['spelling'][row]}.",
         )
     if trained - gaps == {"-1", "0", "1"} and not are_classes:
         rows.report.tell("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")

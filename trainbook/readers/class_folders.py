@@ -10,11 +10,12 @@ import pandas as pd
 
 from trainbook.errors import TrainbookError
 from trainbook.progress import say
-from trainbook.readers.splits import SPLITS, split_name
+from trainbook.readers.splits import SPLITS, split_in, split_name
 from trainbook.storage.text_files import ending
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r", "$recycle.bin", "lost+found"}
 _NO_CLASS = {"unsup", "unlabeled", "unlabelled"}
+FOLDER_NAME = "folder name"  # as label_column, it says that the outer folders are the classes
 LAYOUT = "Give a folder that holds a folder for each class, or train and test folders that each hold those."
 
 
@@ -29,11 +30,11 @@ TEXTS = FileKind(".txt files", {".txt"})
 class ClassFolders:
     """`catalogue` has the `split`, `label` and `name` of each of `files`. A file in no class has no label."""
 
-    def __init__(self, root: Path, kind: FileKind) -> None:
+    def __init__(self, root: Path, kind: FileKind, are_classes: bool = False) -> None:
         self.files: list[Path] = []
         rows: list[tuple[str, str | None, str]] = []
         classes, others = set(), []
-        levels = _split_levels(root)
+        levels = _split_levels(root, are_classes)
         for level, split in ({root: ""} | levels).items():
             for entry in entries(level):
                 if entry in levels:
@@ -60,7 +61,8 @@ class ClassFolders:
 
 def text_kind(root: Path, table_endings: Collection[str]) -> FileKind:
     """Without a .txt file in any folder, the texts are whatever is there, as in an archive of mails."""
-    endings = {ending(file) for folder in entries(root) if folder.is_dir() for file in _walk(folder, ())}
+    folders = [folder for folder in entries(root) if folder.is_dir()] or [root]
+    endings = {ending(file) for folder in folders for file in _walk(folder, ())}
     others = endings - set(table_endings)
     return TEXTS if ".txt" in endings or not others else FileKind("text files", others)
 
@@ -69,14 +71,17 @@ def files_under(path: Path, kind: FileKind) -> list[Path]:
     return [file for file in _walk(path, ()) if ending(file) in kind.endings]
 
 
-def _split_levels(root: Path) -> dict[Path, str]:
+def _split_levels(root: Path, are_classes: bool) -> dict[Path, str]:
     """Each folder that holds classes, with its split."""
     folders = {entry: split_name(entry.name) for entry in entries(root) if entry.is_dir()}
+    marked = {folder: split_in(folder.name) for folder in folders if any(map(Path.is_dir, entries(folder)))}
+    if not are_classes and len(marked) == len(folders) == len(set(marked.values()) - {None}):  # as in news-train
+        folders = {folder: str(split) for folder, split in marked.items()}
     nested = [
         folder for folder, name in folders.items() if name in SPLITS and any(map(Path.is_dir, entries(folder)))
     ]
     if not nested and not set(folders.values()) <= set(SPLITS):
-        _warn_of_unnamed_splits(list(folders))
+        _refuse_unnamed_splits([] if are_classes else list(folders))
         return {root: "train"}  # beside car and bus, a folder of images named train is a class
     if others := [folder for folder, name in folders.items() if name not in SPLITS]:
         raise TrainbookError(
@@ -91,12 +96,13 @@ def _split_levels(root: Path) -> dict[Path, str]:
     return folders
 
 
-def _warn_of_unnamed_splits(folders: list[Path]) -> None:
+def _refuse_unnamed_splits(folders: list[Path]) -> None:
     inner = {tuple(entry.name for entry in entries(folder) if entry.is_dir()) for folder in folders}
     if len(folders) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1:
-        say(
-            f"Taking {folders[0].name!r} and its neighbours for classes, though each holds the same folders, "
-            f"such as {names[0]!r}. If those are the classes, name the outer ones train, validation and test."
+        raise TrainbookError(
+            f"{folders[0]} and its neighbours each hold the same folders, such as {names[0]!r}. If those are the "
+            "classes, name the outer ones train and test. If the outer ones are the classes, set label_column to "
+            f"{FOLDER_NAME!r}."
         )
 
 

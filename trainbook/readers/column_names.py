@@ -13,6 +13,7 @@ PAIR_NAMES = (
     ("text", "textpair"),
     ("1string", "2string"),
     ("premise", "hypothesis"),
+    ("text", "hypothesis"),
     ("question", "sentence"),
     ("question", "passage"),
 )

@@ -7,23 +7,24 @@ from trainbook.errors import TrainbookError
 from trainbook.labels import class_of
 from trainbook.readers.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, plain_name, word_count, words_of
 from trainbook.readers.fields import Field
+from trainbook.readers.splits import SPLITS, split_name
 from trainbook.readers.tables.table import JOINED, Table, is_blank, value_in
 
 TextColumns = str | Sequence[str] | None
 _ID_WORDS = {"id", "idx", "index", "uuid", "url", "date", "time", "timestamp"}
-_LONGEST_LABEL = 100
+_LONGEST_LABEL, _FEW_CLASSES = 100, 20
 _TEXT_FIX = "Set text_column to one, or to two for a pair; or set join_columns to read several as one text."
 
 
 def given_names(given: TextColumns) -> list[str]:
     """A pair may come from a command line as one text: `a,b` or `[a, b]`."""
-    if isinstance(given, str):
-        return [name.strip(" \"'") for name in given.strip("[]").split(",")]
-    return list(given or [])
+    if isinstance(given, str | int | float):
+        return [name.strip(" \"'") for name in str(given).strip("[]").split(",")]
+    return list(map(str, given or []))
 
 
 def given_column(table: Table, name: str, parameter: str) -> str:
-    if (column := table.find(name)) is None:
+    if (column := table.find(str(name))) is None:
         raise table.ask(f"{table.source} has no column {name!r}.", f"Set {parameter} to one of them.")
     return column
 
@@ -60,18 +61,23 @@ def choose_columns(
         raise table.ask(f"The text and the label need a column each in {table.source}.", "Set label_column.")
     used += [table.find(name) or name for name in taken if name]
     free = [column for column in table.columns + table.nested_columns if column not in used]
-    label = label or _label_by_name(table, free)
+    free = [column for column in free if not _names_splits(table, column)]
+    is_given, label = label is not None, label or _label_by_name(table, _outermost(table, free))
     texts = texts or find_texts(table, [column for column in free if column != label])
-    others = [column for column in free if column not in texts and _holds_single_values(table, column)]
-    if texts and label is None:
-        others = [each for each in others if not _is_overflow(table, each)]
+    others = _outermost(table, [column for column in free if column not in texts])
+    others = [each for each in others if not _is_overflow(table, each)]
+    if label and not is_given and _may_describe(table, label):
+        label = (
+            None if any(each != label and 1 < _kinds(table, each) <= _FEW_CLASSES for each in others) else label
+        )
+    elif texts and label is None:
         likely = [each for each in others if _holds_classes(table, each) or "score" in words_of(each)]
         label = _only(others) or _only(likely)
     if texts and label is not None:
         return texts, label
     fixes = [_TEXT_FIX] * (not texts) + ["Set label_column."] * (label is None)
     if len(table.columns + table.nested_columns) == 1:
-        fixes = ["Each row needs a text and a label. Put a tab between them, or set separator to what is there."]
+        fixes = ["Each row needs a text and a label. Set separator to what is between them, or to 'first space'."]
     elif label is None and sum({*map(class_of, _values(table, each))} == {"0", "1"} for each in others) > 1:
         fixes.append("Several columns of 0 and 1 are tags, and a classifier learns one such column at a time.")
     raise table.ask(f"Cannot tell which columns of {table.source} to use.", " ".join(fixes))
@@ -102,7 +108,8 @@ def find_texts(table: Table, candidates: list[str]) -> list[str]:
         def is_rival(column: str) -> bool:
             if _holds_classes(table, column) and (best in named or not holds_prose(table, column)):
                 return False  # such as a survey's few questions, beside its answers
-            return column in named if best in named else not _is_overflow(table, column)
+            is_reply = plain_name(best).startswith(("answer", "response"))  # often to the text that matters
+            return column in named if best in named and not is_reply else not _is_overflow(table, column)
 
         return [] if any(is_rival(column) for column in likely if column != best) else [best]
     unrepeated = [column for column in worded if not _holds_classes(table, column) and not _is_id(column)]
@@ -152,6 +159,26 @@ def _holds_classes(table: Table, column: str) -> bool:
     values = _values(table, column)
     kinds = {value.casefold() for value in values}
     return bool(kinds) and len(kinds) <= max(len(values) / 2, 2) and max(map(len, kinds)) <= _LONGEST_LABEL
+
+
+def _outermost(table: Table, candidates: list[str]) -> list[str]:
+    """Those that may hold a label. Nested fields count only where no other column does."""
+    single = [column for column in candidates if _holds_single_values(table, column)]
+    return [column for column in single if column in table.columns] or single
+
+
+def _may_describe(table: Table, column: str) -> bool:
+    """A category or a target in words is often what a text is about, beside the label that is meant."""
+    is_vague = bool({"category", "target"} & set(words_of(column))) and column not in table.class_names
+    return is_vague and _holds_words(table, column)
+
+
+def _names_splits(table: Table, column: str) -> bool:
+    return "train" in (names := set(map(split_name, _values(table, column)))) and names <= set(SPLITS)
+
+
+def _kinds(table: Table, column: str) -> int:
+    return len(set(_values(table, column))) if _holds_classes(table, column) else 0
 
 
 def _is_overflow(table: Table, column: str) -> bool:

@@ -122,7 +122,7 @@ class TextLayout(Layout):
         return history_of(model, "labelled texts", reading_again(read_labelled_texts)).learning_only_in_steps()
 
     def header_names(self) -> list[str]:
-        return [*given_names(self.text_column), *self.joined, *filter(None, [self.label_column])]
+        return [*given_names(self.text_column), *self.joined, *map(str, filter(None, [self.label_column]))]
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
         if self.joined:

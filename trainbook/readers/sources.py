@@ -8,21 +8,21 @@ from typing import Any
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.progress import say
-from trainbook.readers.class_folders import ClassFolders, entries, text_kind
+from trainbook.readers.class_folders import FOLDER_NAME, ClassFolders, entries, text_kind
 from trainbook.readers.columns import holds_prose
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config, version_of
 from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import ENDINGS, Table, dataset_table, open_table
-from trainbook.readers.tables.table import Rows, lines_table, question
+from trainbook.readers.tables.table import Rows, have_fields, lines_table, question
 from trainbook.settings.reading import TableOptions
 from trainbook.storage.files import checksum
 from trainbook.storage.limits import LONGEST_ROW
-from trainbook.storage.text_files import Watch, ending, read_text
+from trainbook.storage.text_files import Watch, encodings_of, ending, read_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 _SHARD = re.compile(r"-\d+-of-\d+")
-_ABOUT = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)
-_FIELDS = re.compile(r'[\t|]|^(__label__|\{")|^[^\s,;]+[,;]\S|\S[,;][^\s,;]+$')  # unlike a plain sentence
+_ABOUT = re.compile(r"(.*\W)?(readme|licen[cs]e)\b", re.IGNORECASE)
+_MOST_CLASS_FILES = 100
 FILE_NAME = "file name"
 _LAYOUTS = (
     "Give one file with train in its name, and at most one each with validation and test; or for each class, "
@@ -57,7 +57,7 @@ def open_source(data: str, options: TableOptions, expected: Collection[str] = ()
     files = _split_files(path) if path.is_dir() else {"train": [path]}
     if not files:
         refuse_config(path, options.get("config"))
-        return _class_folders(path, options.get("encoding"))
+        return _class_folders(path, options.get("encoding"), FOLDER_NAME in expected)
 
     def tables_of(shards: list[Path]) -> list[Table]:
         if len({_SHARD.sub("", file.name) for file in shards}) > 1:
@@ -87,12 +87,14 @@ def checksum_of(path: Path) -> str:
 def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]], encoding: str | None) -> Table:
     """A row for each file: its fields, and its whole content as `text`."""
 
+    encodings = [encoding] * len(files) if encoding else encodings_of([path for path, _ in files])
+
     def stream(watch: Watch) -> Rows:
         for done, (path, fields) in enumerate(files):
             watch(done / len(files))
             yield (
                 str(path.relative_to(folder)),
-                fields | {"text": read_text(path, LONGEST_ROW, "Split it.", encoding)},
+                fields | {"text": read_text(path, LONGEST_ROW, "Split it.", encodings[done])},
             )
 
     return Table(str(folder), stream, unit="file", is_untyped=True)
@@ -118,8 +120,11 @@ def _split_files(folder: Path) -> dict[str, list[Path]]:
 
 def _file_per_class(files: list[Path], options: TableOptions, expected: Collection[str]) -> list[Table]:
     """The label is what sets a file's name apart. Tables may be parts of one, so they need the user's word."""
-    names = [re.findall(r"[^\s_.-]+", file.name.removesuffix(".gz")) for file in files]
-    labels = [" ".join(word for word in name if not all(word in other for other in names)) for name in names]
+    names = [[word for word in re.findall(r"[^\s_.-]+", file.name) if not split_in(word)] for file in files]
+    shared = {word for word in names[0] if all(word in name for name in names)}
+    if any(shared.issuperset(name) for name in names):  # as with spam.txt and not_spam.txt
+        shared &= {part for file in files for part in file.name.split(".")[1:]}
+    labels = [" ".join(word for word in name if word not in shared) for name in names]
 
     def labelled(table: Table, label: str, column: str) -> Table:
         return replace(
@@ -134,8 +139,8 @@ def _file_per_class(files: list[Path], options: TableOptions, expected: Collecti
         is_plain = ending(file) == ".txt" or ending(file) not in ENDINGS
         table = lines_table(file, options.get("encoding"), lambda line: {"text": line} if line else {})
         lines = [row["text"] for row in table.opening] if is_plain else []
-        has_fields = sum(bool(_FIELDS.search(line)) for line in lines) > 0.8 * len(lines)
-        if len(lines) < 3 or has_fields or not holds_prose(table, "text") or label.isdigit() or len(files) > 100:
+        is_class = label and not label.isdigit() and len(files) <= _MOST_CLASS_FILES
+        if not is_class or len(lines) < 3 or have_fields(lines) or not holds_prose(table, "text"):
             listed = ", ".join(each.name for each in files[:10]) + " and more" * (len(files) > 10)
             raise question(
                 f"data {file.parent} has {listed}. {_LAYOUTS} {_OTHER_LAYOUTS}",
@@ -145,11 +150,12 @@ def _file_per_class(files: list[Path], options: TableOptions, expected: Collecti
     return tables
 
 
-def _class_folders(root: Path, encoding: str | None) -> Source:
-    found = ClassFolders(root, text_kind(root, ENDINGS))
+def _class_folders(root: Path, encoding: str | None, are_classes: bool) -> Source:
+    found = ClassFolders(root, text_kind(root, ENDINGS), are_classes)
+    column = FOLDER_NAME if are_classes else "label"
     by_split: dict[str, list[tuple[Path, dict[str, Any]]]] = {}
     for path, (split, label, _) in zip(found.files, found.catalogue.itertuples(index=False), strict=True):
-        by_split.setdefault(split, []).extend([] if label is None else [(path, {"label": label})])
+        by_split.setdefault(split, []).extend([] if label is None else [(path, {column: label})])
     if unread := found.catalogue["name"][found.catalogue["label"].isna()].tolist():
         say(f"Leaving unread the files that are in no class: {len(unread):,}, such as {unread[0]}.")
     return Source(

@@ -21,7 +21,7 @@ from trainbook.readers.tables.table import Unreadable, value_in
 from trainbook.readers.text_parts import Part, Parts, TextColumn, TextFile
 from trainbook.settings.reading import TableOptions, table_options
 from trainbook.storage.cache import cached_folder
-from trainbook.storage.text_files import ending
+from trainbook.storage.text_files import encodings_of, ending
 
 PYTHON_DOCS = "sample:python-docs"
 # What is read of these when no config is given.
@@ -45,9 +45,11 @@ def find_parts(data: str | Sequence[str], text_column: str | None, options: Tabl
         return {name: [_column_of(rows, data, text_column)] for name, rows in splits.items() if name in SPLITS}
     names = dict(each for name in ([data] if isinstance(data, str) else data) for each in _files(name))
     by_name = "train" in names.values() and None not in names.values()
-    parts: Parts = {}
+    plain = [] if options.get("encoding") else [path for path in names if _is_plain_text(path, options)]
+    encodings, parts = dict(zip(plain, encodings_of(plain), strict=True)), Parts()
     for path, split in names.items():
-        parts.setdefault(str(split) if by_name else "train", []).append(_part_of(path, text_column, options))
+        own = options | {"encoding": encodings.get(path, options.get("encoding"))}
+        parts.setdefault(str(split) if by_name else "train", []).append(_part_of(path, text_column, own))
     return parts
 
 
@@ -76,10 +78,14 @@ def _corpus_files(folder: Path) -> list[Path]:
     return kept
 
 
-def _part_of(path: Path, text_column: str | None, options: TableOptions) -> Part:
+def _is_plain_text(path: Path, options: TableOptions) -> bool:
     if ending(path) in _REFUSED_ENDINGS:
         raise TrainbookError(f"Cannot read {path} as a corpus. Give plain text, or a table; .gz is fine.")
-    if (ending(path) == ".txt" or ending(path) not in ENDINGS) and not options.get("separator"):
+    return (ending(path) == ".txt" or ending(path) not in ENDINGS) and not options.get("separator")
+
+
+def _part_of(path: Path, text_column: str | None, options: TableOptions) -> Part:
+    if _is_plain_text(path, options):
         refuse_config(path, options.get("config"))
         return TextFile(path, options.get("encoding"), f"{checksum_of(path)} {options.get('encoding')}")
 

@@ -14,6 +14,7 @@ def as_times(values: pd.Series, where: Callable[[int], str]) -> pd.Series:
     """Each value's rank. A date such as 01/02/2024 is read in the one way that fits the whole column."""
     if (numbers := pd.to_numeric(values, errors="coerce")).notna().all():
         return numbers.rank(method="dense")
+    values = values.str.replace(r" [A-Z]{1,2}[SD]T\b", "", regex=True)  # pandas knows no such zone as PDT
     parts = values.str.extract(_DAY_AND_MONTH).dropna().astype(int)
     orders = [order for at, order in enumerate([r"\1/\2/", r"\2/\1/"]) if (parts[at] <= 12).all()]
     readings = []

@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +17,7 @@ from trainbook.storage.limits import LONGEST_ROW
 # Told now and then what share of the work is done.
 Watch = Callable[[float], None]
 _BLOCK = 2**20
+_LEAST_CONFIDENCE = 0.15  # under this, chardet has mostly taken Western text for something else
 
 
 def ending(path: Path) -> str:
@@ -76,24 +77,49 @@ def too_long(where: str) -> TrainbookError:
 
 
 def encoding_of(path: Path) -> str:
-    """What chardet makes of the first part that is more than ASCII."""
+    return encodings_of([path])[0]
+
+
+def encodings_of(paths: Sequence[Path]) -> list[str]:
+    """What chardet makes of each. Those that are not Unicode are judged together: a short one says little."""
+    found, older, samples = [], [], bytearray()
+    for path in paths:
+        encoding, _ = _detected(sample := _sample_of(path))
+        if encoding is None:
+            raise TrainbookError(f"{path} is not plain text. Unpack it if it is an archive, or else set encoding.")
+        found.append(encoding if encoding.startswith("utf") else None)
+        if not found[-1]:
+            older.append(path)
+            samples += sample[: max(2 * _BLOCK - len(samples), 0)]
+    # Read in an older encoding, a UTF-8 file with one damaged byte would have all its accents garbled.
+    as_utf8 = samples.decode(errors="replace")
+    if sum(each > "\x7f" for each in as_utf8) > 2 * as_utf8.count("\ufffd"):
+        raise _undecodable(older[0], "utf-8")
+    shared, confidence = _detected(bytes(samples))
+    if shared != "cp1252" and confidence < _LEAST_CONFIDENCE:
+        raise TrainbookError(
+            f"Cannot tell the encoding of {older[0]}, which may be {shared}. Set encoding to that, to cp1252 for "
+            "a Western language, or to another; or save it as UTF-8."
+        )
+    return [str(each or shared) for each in found]
+
+
+def _sample_of(path: Path) -> bytes:
+    """The first part that is more than ASCII."""
     with _open_bytes(path) as (content, _):
         while (sample := content.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
             pass
-        sample += content.read(_BLOCK)
+        return sample + content.read(_BLOCK)
+
+
+def _detected(sample: bytes) -> tuple[str | None, float]:
     if not sample:
-        return "utf-8"
+        return "utf-8", 1.0
     era = chardet.EncodingEra.MODERN_WEB  # with DOS and mainframe code pages, Western text is misjudged more often
     found = chardet.detect(
         sample, encoding_era=era, max_bytes=len(sample), prefer_superset=True, compat_names=False
-    )["encoding"]
-    if found is None:
-        raise TrainbookError(f"{path} is not plain text. Check its ending, or set encoding if it is text.")
-    # Read in an older encoding, a UTF-8 file with one damaged byte would have all its accents garbled.
-    as_utf8 = sample.decode(errors="replace")
-    if not found.startswith("utf") and sum(each > "\x7f" for each in as_utf8) > 2 * as_utf8.count("\ufffd"):
-        raise _undecodable(path, "utf-8")
-    return found
+    )
+    return found["encoding"], found["confidence"]
 
 
 def _codec(encoding: str) -> str:

@@ -48,7 +48,7 @@ def _text_table(path: Path, encoding: str, expected: Collection[str], options: T
         raise TrainbookError(f"{path} is a web page or a Git LFS pointer, not a table. Download the file itself.")
     if ending(path) in _JSON or (ending(path) != ".csv" and re.match(r'(\[\s*)?\{\s*"', opening)):
         return json_table(path, encoding)
-    if _FASTTEXT_LABEL.match(opening) and not options.get("separator"):
+    if re.match(r"__label__[^\s,;]+ ", opening) and not options.get("separator"):
         return lines_table(path, encoding, _fasttext_row)
     return delimited_table(path, expected, options | {"encoding": encoding})
 

@@ -29,13 +29,20 @@ def delimited_table(path: Path, expected: Collection[str], options: TableOptions
     declared = _DECLARED.match(opening := opening_of(path, encoding))
     opening = _TITLE.sub("", opening[declared.end() if declared else 0 :])
     given = options.get("separator") or (declared[1] if declared else None)
+    only, given = re.findall(r"(?is)^(?:(first|last) (?=.))?(.*)", given or "")[0]
     separator = _SEPARATOR_NAMES.get(given.lower(), given) if given else _find_separator(path, opening)
-    if len(separator) != 1 or separator in "\"'\r\n":
-        raise TrainbookError(f"separator cannot be {given!r}. Give one character, or the word tab or space.")
-    quote = _find_quote(opening, separator, islice(read_lines(path, encoding=encoding), bool(declared), None))
+    if separator in "\"'\r\n":
+        raise TrainbookError(f"separator cannot be {given!r}. Give what is between the fields, or the word tab.")
+    is_csv = len(separator) == 1 and not only
+    lines = islice(read_lines(path, encoding=encoding), bool(declared), None)
+    quote = _find_quote(opening, separator, lines) if is_csv else None
 
     def grid(watch: Watch) -> Iterator[tuple[int, Cells]]:
-        return islice(_records(path, read_lines(path, watch, encoding), separator, quote), bool(declared), None)
+        lines = read_lines(path, watch, encoding)
+        if is_csv:
+            return islice(_records(path, lines, separator, quote), bool(declared), None)
+        cut = str.rsplit if only.lower() == "last" else str.split
+        return enumerate((cut(line.rstrip("\n"), separator, 1 if only else -1) for line in lines), start=1)
 
     return grid_table(str(path), grid, expected, options.get("header"))
 
@@ -44,7 +51,7 @@ def _find_separator(path: Path, opening: str) -> str:
     """The one that cuts the most rows into the same number of fields. None may: a table can have one column."""
 
     def fit(separator: str) -> tuple[float, int]:
-        quotes = ['"', "'", None] if separator in "\t|" else ['"', "'"]
+        quotes = ['"', "'"] if separator == "," else ['"', "'", None]
         ways = [_parse(opening, separator, quote) for quote in quotes]
         unpaired_quotes = sum(cell.count('"') % 2 for cells in ways[0] for cell in cells)
         return max(_usual_width(rows)[1] for rows in ways), -unpaired_quotes
@@ -64,13 +71,14 @@ def _find_quote(opening: str, separator: str, lines: Iterator[str]) -> str | Non
     is_in_most_lines = opened[1] > max(opened[0], opening.count("\n") / 2)
     if single[1] > max(double[1], share) or (single[1] >= double[1] > 0 and is_in_most_lines):
         return "'"
-    if separator not in "\t|" or width == 1 or (double[0] < width and double[1] >= share):
+    if separator in ", " or width == 1 or (double[0] < width and double[1] >= share):
         return '"'
     rows, has_stray_quote = (line.rstrip("\n").split(separator) for line in lines), False
     for cells in dropwhile(lambda cells: len(cells) < width and not cells[-1].count('"') % 2, rows):  # a title
         if any(map(str.strip, cells)) and (len(cells) < width or any(map(str.strip, cells[width:]))):
             return '"'  # this line is no whole row
-        has_stray_quote |= any('"' in cell and not _QUOTED.fullmatch(cell.strip()) for cell in cells)
+        quoting = (cell for cell in map(str.strip, cells) if '"' in (cell if separator in "\t|" else cell[:1]))
+        has_stray_quote |= not all(map(_QUOTED.fullmatch, quoting))
     return None if has_stray_quote else '"'
 
 

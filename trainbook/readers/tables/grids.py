@@ -6,7 +6,7 @@ from itertools import islice
 
 from trainbook.errors import TrainbookError
 from trainbook.readers.column_names import USUAL_NAMES, plain_name
-from trainbook.readers.tables.headers import Cells, column, find_start
+from trainbook.readers.tables.headers import Cells, column, find_start, has_header_below
 from trainbook.readers.tables.table import OPENING_ROWS, Rows, Table, question, too_wide
 from trainbook.settings.reading import Header
 from trainbook.storage.limits import MOST_COLUMNS
@@ -54,7 +54,8 @@ def grid_table(
                 raise TrainbookError(
                     f"{source}, line {place}: {len(cells)} {'fields' if len(cells) > 1 else 'field'}, where the "
                     f"{'header has' if has_header else 'others have'} {width}. {QUOTING} "
-                    "If the file is cut short, copy it again; if it was cut at the wrong character, set separator."
+                    "If the file is cut short, copy it again. If it is misread, set header or separator, "
+                    "as to 'first tab' where a text may hold more."
                 )
             yield place, {name: cells[index] for index, name in names.items()}
         yield from ((gap, {}) for gap in gaps if not is_sheet)
@@ -70,11 +71,14 @@ def _start(
     if not isinstance(given, bool | None):
         if given not in places:
             raise question(f"header cannot be {given!r}. Give true, false, or a {unit} of {source}.", shown)
+        if has_header_below(list(opening.values()), places.index(given)):
+            fix = f"Set header to the last such {unit}, or to true if only the first is one."
+            raise question(f"What follows {unit} {given} of {source} looks like a header too. {fix}", shown)
         return given, True
     known = set() if given is False else USUAL_NAMES | set(map(plain_name, expected))
     start, found = find_start(list(opening.values()), known, set_apart)
     if given is None and found is None:
-        fix = f"Set header to the number of the {unit} that names the columns, or to false if none does."
+        fix = f"Set header to the number of the {unit} that names the columns (the last of several), or to false."
         raise question(f"Cannot tell whether {unit} {places[start]} of {source} is its header. {fix}", shown)
     return places[start], bool(found if given is None else given)
 

@@ -42,9 +42,13 @@ def find_start(rows: list[Cells], known: Collection[str], set_apart: int) -> tup
     elif not is_header:
         start = next((each for each in wide if len(rows[each]) >= usual and not _is_caption(rows[each])), wide[0])
         is_header = _is_header(rows[start], below(start))
-    # Of two rows that both look like a header, one is a title or a row of units.
-    is_second_header = len(rows) > start + 8 and _is_header(rows[start + 1], below(start + 1), is_second=True)
-    return start, None if is_header is not False and is_second_header else is_header
+    return start, None if is_header is not False and has_header_below(rows, start) else is_header
+
+
+def has_header_below(rows: list[Cells], start: int) -> bool:
+    """Then this row is a title, or the next is a row of units or of a survey's questions. More may follow."""
+    rest = [cells for cells in rows[start + 4 :] if cells != rows[start]]
+    return len(rest) > 4 and rows[start + 1] != rows[start] and bool(_is_header(rows[start + 1], rest, True))
 
 
 def column(rows: list[Cells], at: int) -> Cells:

@@ -45,7 +45,7 @@ def _lines(path: Path, encoding: str, watch: Watch) -> Rows:
                 row = None
             if not isinstance(row, dict):
                 raise TrainbookError(f"{path}, line {number}: not a JSON object. Write one whole object a line.")
-            yield number, row
+            yield number, _as_labelled(row)
 
 
 def _as_rows(path: Path, content: Any) -> list[Any]:
@@ -88,11 +88,15 @@ def _listed(path: Path, rows: list[Any], watch: Watch) -> Rows:
             raise question(f"{path}, row {number}: not a JSON object. {_FORMS}", map(str, rows))
         if number % 1000 == 0:
             watch(number / len(rows))
-        yield number, _with_choices(row) if isinstance(row, dict) else {"text": row}
+        yield number, _as_labelled(row) if isinstance(row, dict) else {"text": row}
 
 
-def _with_choices(task: Row) -> Row:
-    """A task of Label Studio's export gets a column for each question, with what its labellers chose."""
+def _as_labelled(task: Row) -> Row:
+    """A task of Label Studio gets a column for each choice made. One of Prodigy loses a label that was refused."""
+    if "_task_hash" in task and task.get("answer") in ("reject", "ignore"):
+        return task | {name: None for name in ("label", "accept") if name in task}
+    if "annotations" not in task:
+        return task
     chosen: dict[str, list[Any]] = {}
     try:
         kept = [each for each in task["annotations"] if not each.get("was_cancelled")]

@@ -1,5 +1,6 @@
 """What every kind of table has in common. Rows arrive one at a time, so a table of any length fits in memory."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,8 @@ Row = dict[str, Any]
 Rows = Iterator[tuple[int | str, Row]]
 OPENING_ROWS = 1000
 _OPENING_CHARACTERS = 5_000_000
+_MOST_NESTED = 200
+_FIELDS = re.compile(r'[\t|]|^(__label__|\[?\{"|-?\d+ )|^[^\s,;]+[,;]\S|\S[,;][^\s,;]+$')
 JOINED = " + "  # between the names of columns that are read as one text
 
 
@@ -60,7 +63,7 @@ class Table:
     @cached_property
     def nested_columns(self) -> list[str]:
         """The fields of objects within a row, such as data.text."""
-        return list(dict.fromkeys(islice((name for row in self.opening for name in _nested(row)), 10**5)))
+        return list(dict.fromkeys(name for row in self.opening for name in _nested(row)))[:_MOST_NESTED]
 
     def find(self, name: str) -> str | None:
         """As this table spells it. It may be a nested field, or several columns that are joined."""
@@ -102,6 +105,11 @@ def lines_table(path: Path, encoding: str | None, as_row: Callable[[str], Row]) 
         return enumerate((as_row(line.strip()) for line in read_lines(path, watch, encoding)), start=1)
 
     return Table(str(path), stream, unit="line")
+
+
+def have_fields(lines: Sequence[str]) -> bool:
+    """Whether these look like a table's rows, and not like plain sentences."""
+    return sum(bool(_FIELDS.search(line)) for line in lines) > 0.8 * len(lines)
 
 
 def value_in(row: Row, column: str) -> Any:

@@ -84,5 +84,5 @@ def _explained(path: Path) -> Iterator[None]:
     except TrainbookError:
         raise
     except Exception as error:  # the archive, the XML and each of its parts fail in their own ways
-        fix = "Save it again as .xlsx or .csv, without a password."
+        fix = "Save it again as .xlsx or .csv, without a password. If it is really text, rename it to .csv."
         raise TrainbookError(f"Cannot read {path}: {first_line(error)}. {fix}") from error
