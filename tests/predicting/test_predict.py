@@ -166,7 +166,7 @@ def test_a_model_of_joined_columns_reads_them_so_in_new_files(tiny_bert, capsys)
 def test_the_parameters_that_settle_a_reading_reach_both_ways_to_predict(run, capsys):
     Path("new.csv").write_bytes("Şikâyet\nışık çok soğuk ve loş\nkapı hiç iyi açılmıyor\n".encode("cp1254"))
     assert predict("new.csv") == 2
-    assert "Set header" in capsys.readouterr().err
+    assert "Set encoding" in capsys.readouterr().err
     flags = ["-p", "header", "1", "-p", "encoding", "cp1254"]
     shortcut = ["run", "bert_yelp", "-p", "output_dir", "run", "-p", "predict", "new.csv"]
     for command in (shortcut, ["predict", "run", "new.csv"]):

@@ -29,6 +29,7 @@ def table(content, **options):
         ("feedback,late", WITH_WORDS, True),
         ("Nummer,Beschwerde", WITH_IDS, True),
         ("it never came at all,lost", WITH_WORDS, False),
+        ("it never came at all,n/a", WITH_STARS, False),
         ("Awful,1", WITH_STARS, False),
         ("Z99,Not again", WITH_IDS, False),
     ],
@@ -54,7 +55,7 @@ def test_an_unclear_first_row_is_shown_with_the_parameter_that_settles_it(top, r
         table(top + rest)
     lines = top.splitlines()
     if len(lines) > 1:
-        with pytest.raises(TrainbookError, match="What follows line 1 .* looks like a header too"):
+        with pytest.raises(TrainbookError, match=r"What follows line 1 .* looks like a header too"):
             table(top + rest, header=1)
     found = table(top + rest, header=len(lines))
     assert (found.columns, len(found.opening)) == (lines[-1].split(","), 20)

@@ -65,7 +65,7 @@ def test_folders_of_class_folders_are_splits_if_they_are_named_so_and_are_asked_
         write(f"data/buses-{'train' if n < 16 else 'test'}/{label}/{n}", [text])
     assert pairs(read("data"), "test") == sorted(ROWS[16:])
     Path("data/buses-train").rename("data/north")
-    with pytest.raises(TrainbookError, match="each hold the same folders.*set label_column to 'folder name'"):
+    with pytest.raises(TrainbookError, match=r"each hold the same folders.*set label_column to 'folder name'"):
         read("data")
     assert read("data", label_column="folder name").label_names == ["buses-test", "north"]
 

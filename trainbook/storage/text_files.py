@@ -96,12 +96,13 @@ def encodings_of(paths: Sequence[Path]) -> list[str]:
     if sum(each > "\x7f" for each in as_utf8) > 2 * as_utf8.count("\ufffd"):
         raise _undecodable(older[0], "utf-8")
     shared, confidence = _detected(bytes(samples))
-    if shared != "cp1252" and confidence < _LEAST_CONFIDENCE:
+    shared = shared or "cp1252"
+    if confidence < _LEAST_CONFIDENCE and samples.decode(shared, "replace") != samples.decode("cp1252", "replace"):
         raise TrainbookError(
             f"Cannot tell the encoding of {older[0]}, which may be {shared}. Set encoding to that, to cp1252 for "
             "a Western language, or to another; or save it as UTF-8."
         )
-    return [str(each or shared) for each in found]
+    return [each or shared for each in found]
 
 
 def _sample_of(path: Path) -> bytes:

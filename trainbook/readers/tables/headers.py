@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from trainbook.labels import class_of, non_classes
 from trainbook.readers.column_names import plain_name, word_count
 
 Cells = list[str]
@@ -65,7 +66,7 @@ def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> boo
     signs = Counter(_sign(cell, values) for at, cell in compared if cell and (values := column(below, at)))
     alike = signs["same form"] + signs["same value"]
     if is_second:
-        return signs["foreign"] > signs["sentence"] and not alike
+        return signs["foreign"] >= max(signs["sentence"], 1) and not alike
     if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # as pandas names columns
         return True
     if signs["foreign"]:
@@ -83,7 +84,7 @@ def _sign(cell: str, values: Cells) -> str:
     is_numeric = sum(bool(_NUMBER.fullmatch(value)) for value in values) > 0.8 * len(values)
     if ("0" in _form(cell) and _form(cell) in forms) or (is_numeric and _NUMBER.fullmatch(cell)):
         return "same form"
-    if cell.casefold() in counts:
+    if cell.casefold() in counts or class_of(cell) in non_classes(()):  # such as n/a, which names no column
         return "same value"
     are_codes = all("0" in form and form.count("a") <= 2 for form in forms) and "0" not in _form(cell)
     lone_values = list(counts.values()).count(1)  # the fewer there are, the less likely is one more
