@@ -38,8 +38,10 @@ def classes_of(spellings: Iterable[str]) -> dict[str, str]:
     return classes
 
 
-def non_classes(trained: Collection[str]) -> set[str]:
-    """The values that stand for no label, given the classes that the training rows seem to have."""
+def non_classes(trained: Collection[str], are_classes: bool = False) -> set[str]:
+    """The values that stand for no label, given the classes that the training rows seem, or are said, to have."""
+    if are_classes:
+        return {""} | ({*_GAPS, NO_LABEL} - set(trained))
     numbers = _numbers(trained)
     gaps = {""} | (_GAPS if numbers else _GAPS - set(trained))
     # -1 belongs to a scale that ends at 1, or that has other negative numbers.

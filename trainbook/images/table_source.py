@@ -69,7 +69,7 @@ class TableSource:
         spellings = rows["label"].value_counts().to_dict()
         keys, is_training = rows["label"].map(labels.classes_of(spellings)), rows["split"] == "train"
         trained = set(keys[is_training])
-        gaps = labels.non_classes(trained) - (trained & {labels.NO_LABEL} if are_classes else set())
+        gaps = labels.non_classes(trained, are_classes)
         self._check_classes(spellings, keys[is_training], gaps, are_classes)
         names, merges = labels.name_classes(spellings, set(keys) - gaps)
         for line in merges[:_MOST_MERGES_LISTED]:
@@ -84,10 +84,10 @@ class TableSource:
         self, spellings: Collection[str], trained: pd.Series, gaps: set[str], are_classes: bool
     ) -> None:
         column, classes = f"Column {self._label!r} of {self._path}", set(trained) - gaps
-        if labels.NO_LABEL in gaps and labels.is_minus_one_unclear(set(trained)):
+        if not are_classes and (unclear := labels.unclear_labels(set(trained))):
             raise self._ask(
-                f"{column} has -1. Is that a class, or the mark of a missing label?",
-                "Set labels_are_classes to true, or set missing_labels to -1.",
+                f"{column} has {unclear[0]}. Is that a class, or the mark of a missing label?",
+                f"Set labels_are_classes to true, or set missing_labels to {unclear[0]}.",
             )
         if not are_classes and (what := labels.why_not_classes(spellings)):
             raise self._ask(

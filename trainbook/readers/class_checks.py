@@ -17,9 +17,7 @@ def drop_unlabelled(rows: CheckedRows, is_declared: bool, are_classes: bool) -> 
     index = rows.index
     is_training, is_minus_one = index["split"] == "train", index["label"] == NO_LABEL
     trained = set(index["label"][is_training])
-    gaps = (
-        {""} if is_declared else {""} | (non_classes(trained) - trained if are_classes else non_classes(trained))
-    )
+    gaps = {""} if is_declared else non_classes(trained, are_classes)
     if not (is_declared or are_classes) and (unclear := unclear_labels(trained)):
         row = (index["label"] == unclear[0]).idxmax()
         raise rows.first.ask(
