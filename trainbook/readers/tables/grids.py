@@ -1,5 +1,6 @@
 """From a grid of cells to named rows: pass over a title, take any header, and drop what is empty."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
@@ -101,8 +102,8 @@ def _as_name(cell: str) -> str:
 
 
 def _is_repeat(cells: Cells, header: Cells) -> bool:
-    """Of the header, as in files that were joined."""
-    return all(_as_name(cell) == name for cell, name in zip(cells, header, strict=False))
+    """Of the header, as in files that were joined. The first cell alone rules out most rows, and quickly."""
+    return _as_name(cells[0]) == header[0] and all(map(operator.eq, map(_as_name, cells), header))
 
 
 def _name_columns(header: Cells, below: list[Cells], width: int) -> dict[int, str]:

@@ -155,4 +155,4 @@ def _shortened(value: Any, most: int = 60) -> Any:
 
 
 def _length(row: Row) -> int:
-    return sum(len(value) for value in row.values() if isinstance(value, str))
+    return sum([len(value) for value in row.values() if isinstance(value, str)])
