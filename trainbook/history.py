@@ -29,6 +29,8 @@ _KIND_BY_RESULT = {
     "unknown_rate": "lines of words",
     "mixture": "prompted rows",
 }
+# What it assumed where today's readers ask. A wrong answer is harmless, since the fingerprint then differs.
+_GUESSES_OF_FORMAT_1 = {"encoding": "cp1252", "header": True, "missing_labels": "-1", "labels_are_classes": True}
 
 
 def as_hashes(numbers: Iterable[int] = ()) -> Hashes:
@@ -136,8 +138,8 @@ def history_of(model: str | None, kind: str, read_again: ReadAgain | None = None
     history = _history_of(model, kind, read_again, visited=())
     if not history.is_held_out:
         say(
-            f"{model} comes from a run that kept no record of its training rows, and whose data has moved or "
-            "changed. It may have trained on any of these rows, so the scores are NOT known to be held-out."
+            f"{model} comes from a run that kept no record of its training rows, and whose data has moved, changed or is "
+            "now read otherwise. It may have trained on any of these rows, so the scores are NOT known to be held-out."
         )
     return history
 
@@ -146,7 +148,13 @@ def reading_again(reader: Callable[..., Any], **fixed: Any) -> ReadAgain:
     """Calls `reader` with a run's own settings, as if the run had started from no other."""
 
     def read_again(settings: Mapping[str, Any]) -> tuple[str, History]:
-        read = reader(**settings_for(reader, {**settings, "model": None, "max_skipped_share": 1, **fixed}))
+        try:
+            read = reader(**settings_for(reader, {**settings, "model": None, "max_skipped_share": 1, **fixed}))
+        except TrainbookError as question:
+            asked = [name for name in _GUESSES_OF_FORMAT_1 if name in str(question) and not settings.get(name)]
+            if not asked:
+                raise
+            return read_again({**settings, asked[0]: _GUESSES_OF_FORMAT_1[asked[0]]})
         return read.fingerprint, read.history
 
     return read_again

@@ -275,3 +275,12 @@ def test_a_table_that_contradicts_the_folders_is_asked_about():
     Path("photos/monday").rename("photos/scans_part_1")
     Path("photos/friday").rename("photos/scans_part_2")
     assert checked_counts(read()) == TWENTY
+
+
+@pytest.mark.parametrize("name", ["label_source", "category"])
+def test_a_vague_name_beside_another_column_of_classes_is_asked_about(name):
+    write_images()
+    write_table(file="{}.png", breed=["pug", "collie"] * 10, **{name: ["crowd"] * 10 + ["expert"] * 10})
+    with pytest.raises(TrainbookError, match="Set label_column"):
+        read()
+    assert read(label_column="breed").label_names == ["collie", "pug"]

@@ -158,6 +158,11 @@ def test_a_killed_run_on_a_file_that_it_guessed_at_resumes_once_the_questions_ar
         own[parameter] = answer
     run_cells("bert_yelp", own)
     assert_same_training("killed/guessed", "whole/guessed")
+    found = evaluation_of("whole/guessed", "guessed.csv")
+    assert (
+        found["is_held_out"]
+        and found["left_out"]["trained_on"] == results_of("whole/guessed")["data"]["rows"]["train"]
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -37,6 +37,8 @@ def test_rows_without_a_group_are_not_one_group():
         range(100),
         [n / 8 for n in range(100)],
         *(DAYS.strftime(form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d.%m.%Y", "%d %B %Y")),
+        *(DAYS.strftime(form) for form in ("%a %d/%m/%Y", "%H:%M %d/%m/%Y", "%d-%m-%y")),
+        pd.date_range("2010-01-01", periods=100, freq="MS").strftime("%m.%Y"),
         DAYS.strftime("%a %b %d %H:%M:%S PDT %Y"),
         DAYS.strftime("%Y-%m-%dT%H:%M:%S+02:00"),
     ],
@@ -44,6 +46,11 @@ def test_rows_without_a_group_are_not_one_group():
 def test_the_latest_rows_are_the_test_and_those_before_them_the_validation(times):
     splits = numbers_by_split(read(saved(sent=times), time_column="sent"))
     assert splits == {"train": [*range(80)], "validation": [*range(80, 90)], "test": [*range(90, 100)]}
+
+
+def test_the_report_gives_each_splits_first_and_last_time(capsys):
+    read(saved(sent=DAYS.strftime("%d/%m/%Y")), time_column="sent")
+    assert "The test rows run from 30/01/2024 to 08/02/2024." in capsys.readouterr().out
 
 
 def test_rows_of_one_time_stay_together_and_one_without_a_time_is_counted():
@@ -66,9 +73,11 @@ def test_with_both_the_groups_that_began_last_are_held_out():
 @pytest.mark.parametrize(
     ("column", "options", "message"),
     [
-        ([f"{n % 12 + 1}/{n // 12 + 1}/2024" for n in range(100)], {"time_column": "x"}, "day or the month first"),
-        (["13/01/2024", "01/13/2024"] * 50, {"time_column": "x"}, "day or the month first"),
+        ([f"{n % 12 + 1}/{n // 12 + 1}/2024" for n in range(100)], {"time_column": "x"}, "which part is the day"),
+        (["13/01/2024", "01/13/2024"] * 50, {"time_column": "x"}, "which part is the day"),
         (["soon", *DAYS[1:].astype(str)], {"time_column": "x"}, r"line \d+: 'soon' in time_column is not a date"),
+        (pd.date_range("2023-06-01", periods=100).strftime("%y-%m-%d"), {"time_column": "x"}, "which part is"),
+        ([2022, 2023] * 3 + [2024] * 94, {"time_column": "x"}, "too few different times"),
         (2024, {"time_column": "x"}, "too few different times"),
         ("me", {"group_column": "x"}, "too few different groups"),
         ("me", {"group_column": "y"}, "no column 'y'.*Set group_column"),

@@ -368,10 +368,13 @@ def test_a_column_of_answers_that_is_empty_throughout_is_asked_about():
         read_questions("questions.csv", seed=0)
 
 
-def test_a_test_file_may_keep_its_answers_secret():
+@pytest.mark.parametrize(
+    "hide", [lambda table: table.drop(columns="answer"), lambda table: table.assign(answer="")]
+)
+def test_a_test_file_may_keep_its_answers_secret(hide):
     write_lines(flat_rows(), "own/train.jsonl")
     one_answer_each(flat_rows(1, first=5)).rename(columns={"context": "Passage"}).to_csv("own/dev.csv")
-    one_answer_each(flat_rows(2, first=7)).drop(columns="answer").to_csv("own/test.csv")
+    hide(one_answer_each(flat_rows(2, first=7))).to_csv("own/test.csv")
     questions = read_questions("own", seed=0)
     assert questions.splits["test"]["id"][:] == [row["id"] for row in flat_rows(1, first=5)]
     assert questions.rows["skipped"] == 8

@@ -169,6 +169,11 @@ def test_a_hub_sets_unlabelled_rows_are_skipped(target):
     assert targets_of(read("saved", "{{ text }} ||| " + target)) == ["no", "yes", None] * 4
 
 
+def test_a_class_that_is_written_as_minus_one_is_not_dropped_unasked():
+    with pytest.raises(TrainbookError, match=r"(?s)10 of 30 rows of own.*max_skipped_share.*-1 where"):
+        read(save(["-1", "0", "1"] * 10, "csv"), "{{ text }} ||| {{ ['same', 'up', 'down'][cell] }}", keys={})
+
+
 def test_an_entry_says_how_its_file_is_read_and_the_cache_follows():
     Path("own.csv").write_bytes("".join(f"{n}@żółć {n}\n" for n in range(12)).encode("cp1250"))
     jinja, keys = "{{ row['column 1'] }} ||| {{ row['column 2'] }}", {"separator": "@", "header": False}

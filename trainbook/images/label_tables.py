@@ -98,16 +98,26 @@ class LabelTable:
     def label_column(self, image: str) -> str:
         if self.given.label:
             return given_column(self.table, self.given.label, "label_column")
-        if self.named_label and self.named_label != image:
-            return self.named_label
         others = [name for name in self.columns if name not in (image, self.split_column)]
         repeating = [name for name in others if len(set(texts := self._texts(name))) < len(texts)]
-        if len(found := repeating or others) == 1:
+        if (named := self.named_label) and named != image:
+            if self._is_surely_the_label(named) or set(repeating) <= {named}:
+                return named
+        elif len(found := repeating or others) == 1:
             return found[0]
         fix = "Set label_column." if others else "Give each row a label."
         if sum({*map(class_of, self._texts(name))} == {"0", "1"} for name in others) > 1:
             fix += " If each class has a column of 0 and 1, add one column with the class's name."
         raise self.table.ask(f"Cannot tell which column of {self.path} holds the labels.", fix)
+
+    def _is_surely_the_label(self, column: str) -> bool:
+        """Not so `label_source`, nor a `category` in words, which may only describe the image."""
+        name, is_numeric = plain_name(column), all(map(str.isdigit, self._texts(column)))
+        return (
+            column == self.given.trained_on
+            or name in ("label", "labels", "class")
+            or (name in _LABEL_NAMES and is_numeric)
+        )
 
     def _texts(self, column: str) -> list[str]:
         return [text for row in self.table.opening if (text := text_in(row, column))]

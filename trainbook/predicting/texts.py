@@ -1,5 +1,6 @@
 """A saved classifier of texts, or of pairs of them, in use."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -30,8 +31,9 @@ def check_texts(source: str, text_columns: list[str]) -> None:
     try:
         check_rows(*open_texts(source, text_columns))
     except TrainbookError as error:
+        is_question = re.search(r"[Ss]et (encoding|separator|header|data_config|text_column)", str(error))
         advice = "Here that parameter would apply to data. For this file, give it to trainbook predict later."
-        raise TrainbookError(f"{error}\n{advice}" if "first rows" in str(error) else str(error)) from None
+        raise TrainbookError(f"{error}\n{advice}" if is_question else str(error)) from None
 
 
 def predict_texts(run_dir: str | Path, source: str) -> pd.DataFrame:

@@ -18,13 +18,12 @@ from trainbook.readers.columns import given_column
 from trainbook.readers.fields import arrow_type
 from trainbook.readers.tables.table import Row, Table, is_blank, value_in
 from trainbook.readers.times import as_times
-from trainbook.settings.reading import RowOptions
+from trainbook.settings.reading import RowOptions, are_too_many
 
 if TYPE_CHECKING:
     from trainbook.readers.layout import Layout
 
 Example = tuple[Table, int | str, Row, Row]  # a table, a place in it, the checked row, and the record as read
-_FEW_ROWS = 3  # which may be skipped however small the data is
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 10_000_000
 
 
@@ -90,6 +89,7 @@ class CheckedRows:
             | {name: np.asarray(values, np.uint64) for name, values in self._numbers.items()}
         )
         if "time" in self.index:
+            self.index["written_time"] = self.index["time"]
             times = self.index["time"][self.index["split"] == "train"]
             self.index["time"] = as_times(times[times != ""], self.where)
             self.skip("no time", self.index.index.isin(times.index[times == ""]))
@@ -115,8 +115,7 @@ class CheckedRows:
         kept = Counter(self.index["split"])
         for split, count in self._skipped.items():
             share = count / max(count + kept[split], 1)
-            is_many = share > most_share and (count > _FEW_ROWS or not most_share)
-            if kept["train"] and not (is_many and kept[split]):
+            if kept["train"] and not (kept[split] and are_too_many(count, count + kept[split], most_share)):
                 continue
             fix = f"Correct them, or set max_skipped_share to {math.ceil(100 * share) / 100:g} to go without them."
             if self.report.counts["an_unsaved_formula"]:

@@ -17,7 +17,7 @@ from trainbook.readers.tables.table import Rows, have_fields, lines_table, quest
 from trainbook.settings.reading import TableOptions
 from trainbook.storage.files import checksum
 from trainbook.storage.limits import LONGEST_ROW
-from trainbook.storage.text_files import Watch, encodings_of, ending, read_text
+from trainbook.storage.text_files import Watch, encodings_of, ending, note_on, read_text
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 _SHARD = re.compile(r"-\d+-of-\d+")
@@ -97,7 +97,9 @@ def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]],
                 fields | {"text": read_text(path, LONGEST_ROW, "Split it.", encodings[done])},
             )
 
-    return Table(str(folder), stream, unit="file", is_untyped=True)
+    return Table(
+        str(folder), stream, unit="file", is_untyped=True, notes=note_on(folder, [] if encoding else encodings)
+    )
 
 
 def _split_files(folder: Path) -> dict[str, list[Path]]:

@@ -79,6 +79,9 @@ class Splitting:
         if "given_group" in train:
             groups = train["given_group"].where(train["given_group"] != "", train["hash"].astype(str))
         drawn |= self._cut(train, missing, earlier, groups)
+        for name in [*missing, "train"][::-1] if "time" in train and missing else ():
+            first, last = drawn[name].sort_values("time")["written_time"].iloc[[0, -1]]
+            tell(f"The {name} rows run from {first} to {last}.")
         training_rows = len(drawn["train"])
         limits = (self.max_train_examples, self.max_eval_examples, self.max_eval_examples)
         drawn = {name: subset(drawn[name], limit, self.seed) for name, limit in zip(SPLITS, limits, strict=True)}
@@ -162,8 +165,9 @@ def hold_out_groups(groups: pd.Series, size: int, seed: int) -> pd.Index:
 
 
 def hold_out_latest(times: pd.Series, size: int) -> pd.Index:
-    """The `size` latest rows, and all of the same time as those. The earliest time always stays."""
-    return times.index[(times >= times.nlargest(size).min()) & (times > times.min())]
+    """The `size` latest rows, and all of the same time as those, unless that would be most of the rows."""
+    boundary = times.nlargest(size).min()
+    return times.index[times >= boundary if (times >= boundary).mean() <= 0.5 else times > boundary]
 
 
 def subset(table: pd.DataFrame, size: int | str, seed: int) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Which files or Hub splits a corpus consists of, and which split each belongs to."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from trainbook.readers.tables.table import Unreadable, value_in
 from trainbook.readers.text_parts import Part, Parts, TextColumn, TextFile
 from trainbook.settings.reading import TableOptions, table_options
 from trainbook.storage.cache import cached_folder
-from trainbook.storage.text_files import encodings_of, ending
+from trainbook.storage.text_files import encodings_of, ending, note_on
 
 PYTHON_DOCS = "sample:python-docs"
 # What is read of these when no config is given.
@@ -47,6 +48,8 @@ def find_parts(data: str | Sequence[str], text_column: str | None, options: Tabl
     by_name = "train" in names.values() and None not in names.values()
     plain = [] if options.get("encoding") else [path for path in names if _is_plain_text(path, options)]
     encodings, parts = dict(zip(plain, encodings_of(plain), strict=True)), Parts()
+    for note in note_on(Path(os.path.commonpath(list(names))), encodings.values()):
+        say(note)
     for path, split in names.items():
         own = options | {"encoding": encodings.get(path, options.get("encoding"))}
         parts.setdefault(str(split) if by_name else "train", []).append(_part_of(path, text_column, own))

@@ -54,6 +54,7 @@ class Settings(BaseModel):
         "separator",
         "header",
         "text_column",
+        "join_columns",
         "label_column",
         "missing_labels",
         "labels_are_classes",

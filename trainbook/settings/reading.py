@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypedDict, get_args
 from pydantic import Field
 
 MOST_SKIPPED_SHARE = 0.05
+_FEW_ROWS = 3  # which may be skipped however small the data is
 Header = bool | int | None
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -31,6 +32,10 @@ class RowOptions(FileOptions, total=False):
     group_column: str | None
     time_column: str | None
     max_skipped_share: float
+
+
+def are_too_many(skipped: int, total: int, most_share: float) -> bool:
+    return skipped / max(total, 1) > most_share and (skipped > _FEW_ROWS or not most_share)
 
 
 def table_options(settings: Mapping[str, Any]) -> TableOptions:

@@ -160,7 +160,10 @@ class QuestionLayout(Layout):
         return super().marks(row) | {"label": "answerable" if row["answers"] else "", "article": article}
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
-        """Copies were counted by their ids."""
+        """Copies were counted by their ids. A held-out split with no answer at all keeps its answers secret."""
+        is_answered = (rows.index["label"] != "").groupby(rows.index["split"]).transform("any")
+        if (is_secret := ~is_answered & (rows.index["split"] != "train")).any():
+            rows.skip("no answers in their split", is_secret)
 
     def groups(self, index: pd.DataFrame) -> pd.Series:
         """Articles if there are enough, and passages if not."""

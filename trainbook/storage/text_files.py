@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -103,6 +103,12 @@ def encodings_of(paths: Sequence[Path]) -> list[str]:
             "a Western language, or to another; or save it as UTF-8."
         )
     return [each or shared for each in found]
+
+
+def note_on(path: Path, encodings: Iterable[str]) -> list[str]:
+    """For the reader of a report, where an encoding was a judgement."""
+    older = next((each for each in encodings if not each.startswith("utf")), None)
+    return [f"Text in {path} is read as {older}. If letters are wrong, set encoding."] if older else []
 
 
 def _sample_of(path: Path) -> bytes:

@@ -14,6 +14,7 @@ from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
 from trainbook.pretrained import load_tokenizer
 from trainbook.progress import Progress, say
+from trainbook.settings.reading import are_too_many
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.files import read_json, write_json
 from trainbook.t0.alike_answers import refuse_alike_choices, refuse_alike_targets
@@ -150,7 +151,8 @@ def _read_training(
     key = [data_set.version, set_aside.tolist(), [repr(task.template) for task in tasks]]
     census = read_json(cached_folder("prompt-census-2", key, lambda to: _take_census(tasks, to)) / "census.json")
     digest.update(census["digest"].encode())
-    _count_skipped(data_set, {reason: set(places) for reason, places in census["skipped"].items()}, rows)
+    skipped = {reason: set(places) for reason, places in census["skipped"].items()}
+    _count_skipped(data_set, skipped, rows, entry.max_skipped_share, len(data_set))
     pairs = [(turn % len(tasks), place) for turn, place in enumerate(set_aside.tolist()) if not is_trained[place]]
     return (
         tasks,
@@ -198,16 +200,23 @@ def _read_held_out(
         taken, tried = taken + (len(pairs) > before), tried + 1
     if silent := set(range(len(tasks))) - {number for number, _ in pairs}:
         raise tasks[min(silent)].yields_nothing(tried, skipped)
-    _count_skipped(data_set, skipped, rows)
+    _count_skipped(data_set, skipped, rows, entry.max_skipped_share, tried)
     return tasks, sorted(pairs)
 
 
-def _count_skipped(data_set: DataSet, skipped: Skipped, rows: Counter[str]) -> None:
-    for reason, places in skipped.items():
-        first = data_set.where(min(places))
-        say(f"Rows of {data_set.name} skipped for having {reason}: {len(places):,}, such as {first}.")
+def _count_skipped(data_set: DataSet, skipped: Skipped, rows: Counter[str], most_share: float, total: int) -> None:
+    lines = [
+        f"Rows of {data_set.name} skipped for having {reason}: {len(places):,}, such as {data_set.where(min(places))}."
+        for reason, places in skipped.items()
+    ]
+    count = len(set().union(*skipped.values()))
+    if are_too_many(count, total, most_share):
+        fix = "Correct them or the template, or raise max_skipped_share in that data set's entry."
+        problem = f"{count:,} of {total:,} rows of {data_set.name} would be skipped."
+        raise TrainbookError("\n".join([f"{problem} {fix}", *lines]))
     if skipped:
-        rows["missing_values"] += len(set().union(*skipped.values()))
+        say("\n".join(lines))
+        rows["missing_values"] += count
 
 
 def _require_rankable(task: Task, place: int, prompt: Prompt) -> None:

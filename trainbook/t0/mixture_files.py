@@ -9,10 +9,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.readers.sources import sample_folder
 from trainbook.readers.tables import ENDINGS, WORKBOOKS
-from trainbook.settings.reading import Header, TableOptions, table_options
+from trainbook.settings.reading import Header, Share, TableOptions, table_options
 from trainbook.storage.structures import read_yaml
 from trainbook.storage.text_files import ending
 from trainbook.t0.templates import Template, TemplateFault
+
+_MOST_SKIPPED_SHARE = 0.25  # a row counts if any one of its templates lacks a value
 
 BUNDLED = Path(__file__).parent / "mixtures"
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -28,6 +30,7 @@ class Entry:
     split: str | None
     templates: dict[str, Template]
     options: TableOptions = field(default_factory=TableOptions)
+    max_skipped_share: float = _MOST_SKIPPED_SHARE
 
 
 class _Fields(BaseModel):
@@ -46,6 +49,7 @@ class _EntryFields(_Fields):
     encoding: str | None = None
     separator: str | None = None
     header: Header = None
+    max_skipped_share: Share = _MOST_SKIPPED_SHARE
     answer_choices: str | None = None
     templates: Any
 
@@ -128,7 +132,8 @@ def _read_entry(name: str, content: Any, path: Path, is_held_out: bool) -> Entry
     options = table_options(dict(fields))
     if (not is_file or file.is_dir()) and (unused := sorted(options.keys() - {"config"})):
         raise TrainbookError(f"{path}, data set {name}: only a file has the key {unused[0]}. Remove that line.")
-    return Entry(name, file.resolve() if is_file else fields.data, fields.config, fields.split, templates, options)
+    data = file.resolve() if is_file else fields.data
+    return Entry(name, data, fields.config, fields.split, templates, options, fields.max_skipped_share)
 
 
 def _from_promptsource(content: Any, is_held_out: bool) -> Any:

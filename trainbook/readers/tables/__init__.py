@@ -13,7 +13,7 @@ from trainbook.readers.tables.json_rows import json_table
 from trainbook.readers.tables.table import Row, Table, lines_table
 from trainbook.readers.tables.workbooks import WORKBOOKS, workbook_table
 from trainbook.settings.reading import TableOptions
-from trainbook.storage.text_files import encoding_of, ending, opening_of
+from trainbook.storage.text_files import encoding_of, ending, note_on, opening_of
 
 __all__ = ["ENDINGS", "WORKBOOKS", "Table", "dataset_table", "open_table"]
 
@@ -33,10 +33,7 @@ def open_table(path: Path, expected: Collection[str] = (), **options: Unpack[Tab
     else:
         encoding = options.get("encoding") or encoding_of(path)
         table = _text_table(path, encoding, expected, options)
-        if not options.get("encoding") and not encoding.startswith("utf"):
-            table = replace(
-                table, notes=[f"{path} is read as {encoding}. If letters are wrong, set encoding.", *table.notes]
-            )
+        table = replace(table, notes=[*note_on(path, [] if options.get("encoding") else [encoding]), *table.notes])
     if not table.opening:
         raise TrainbookError(f"{path} has no rows. It needs a row for each example.")
     return table

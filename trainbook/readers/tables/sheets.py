@@ -102,11 +102,14 @@ def ods_sheets(path: Path) -> Iterator[Sheet]:
         for tag, element in elements():
             if (index := index - (tag == "table")) == 0 and tag == "table-row":
                 cells: Cells = []
+                at = 0
                 for cell in element:
                     if span := _attribute(cell, "number-rows-spanned"):
-                        merged.setdefault(number, {})[len(cells)] = number + int(span) - 1
-                    if (text := _ods_cell(cell)) or cell is not element[-1]:  # the last pads the row to the edge
-                        cells += [text] * _repeats(cell, "columns", MOST_COLUMNS + 1 - len(cells))
+                        merged.setdefault(number, {})[at] = number + int(span) - 1
+                    width = _repeats(cell, "columns", MOST_COLUMNS + 1 - at)
+                    if text := _ods_cell(cell):  # empty cells pad each row to the sheet's edge
+                        cells += [""] * (at - len(cells)) + [text] * width
+                    at += width
                 count = _repeats(element, "rows", _MOST_ROWS - number + 1)
                 yield from ((number + each, [*cells]) for each in range(count if any(cells) else min(count, 1000)))
                 number += count
