@@ -138,8 +138,9 @@ def history_of(model: str | None, kind: str, read_again: ReadAgain | None = None
     history = _history_of(model, kind, read_again, visited=())
     if not history.is_held_out:
         say(
-            f"{model} comes from a run that kept no record of its training rows, and whose data has moved, changed or is "
-            "now read otherwise. It may have trained on any of these rows, so the scores are NOT known to be held-out."
+            f"{model} comes from a run that kept no record of its training rows, and whose data has moved, "
+            "changed or is now read otherwise. It may have trained on any of these rows, so the scores are NOT "
+            "known to be held-out."
         )
     return history
 

@@ -113,11 +113,14 @@ def test_what_weakens_the_test_score_is_pointed_out(capsys):
     assert "left out of test" in said and "no score: 1, such as 'newt'" in said
 
 
-def test_splits_under_unusual_names_are_pointed_out(capsys):
+def test_splits_under_unusual_names_are_read_or_asked_about():
     write_classes("photos/seg_train", PETS, 5)
     write_classes("photos/seg_test", PETS, 5, seed=1)
-    read()
-    assert "name the outer ones train" in capsys.readouterr().out
+    assert (read().label_names, read().rows["test"]) == (sorted(PETS), 10)
+    Path("photos/seg_test").rename("photos/seg_later")
+    with pytest.raises(TrainbookError, match="name the outer ones train"):
+        read()
+    assert read(label_column="folder name").label_names == ["seg_later", "seg_train"]
 
 
 def test_unreadable_files_are_listed_and_skipped_up_to_a_share(capsys):

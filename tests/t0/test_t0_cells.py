@@ -34,7 +34,7 @@ def save(cells, ending):
     return str(path)
 
 
-def read(data, jinja, group="train", choices="no ||| yes", keys=(), **arguments):
+def read(data, jinja, group="train", choices="no ||| yes", keys=(("max_skipped_share", 0.5),), **arguments):
     entry = {"data": data, "answer_choices": choices, "templates": {"ask": jinja}, **dict(keys)}
     Path("own.yaml").write_text(yaml.safe_dump({"extends": "sample:tasks", group: {"own": entry}}))
     return read_mixture("own.yaml", **{"model": "any", "seed": 0} | arguments)

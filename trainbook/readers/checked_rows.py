@@ -118,10 +118,9 @@ class CheckedRows:
             if kept["train"] and not (kept[split] and are_too_many(count, count + kept[split], most_share)):
                 continue
             fix = f"Correct them, or set max_skipped_share to {math.ceil(100 * share) / 100:g} to go without them."
+            fix = fix if kept[split] else "Correct them, or choose other columns."
             if self.report.counts["an_unsaved_formula"]:
-                fix = "To give formulas their values, open the workbook and save it again."
-            elif not kept[split]:
-                fix = "Correct them, or choose other columns."
+                fix += " To give formulas their values, open the workbook and save it again."
             problem = f"{count:,} of the {count + kept[split]:,} {split} rows of {data} would be skipped."
             raise TrainbookError("\n".join([f"{problem} {fix}", *self.report.lines, self.first.preview()]))
 

@@ -206,7 +206,8 @@ def _read_held_out(
 
 def _count_skipped(data_set: DataSet, skipped: Skipped, rows: Counter[str], most_share: float, total: int) -> None:
     lines = [
-        f"Rows of {data_set.name} skipped for having {reason}: {len(places):,}, such as {data_set.where(min(places))}."
+        f"Rows of {data_set.name} skipped for having {reason}: {len(places):,}, "
+        f"such as {data_set.where(min(places))}."
         for reason, places in skipped.items()
     ]
     count = len(set().union(*skipped.values()))
