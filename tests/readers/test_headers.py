@@ -30,6 +30,7 @@ def table(content, **options):
         ("Nummer,Beschwerde", WITH_IDS, True),
         ("it never came at all,lost", WITH_WORDS, False),
         ("it never came at all,n/a", WITH_STARS, False),
+        ("it never came at all,\uff4cost", WITH_WORDS, False),
         ("Awful,1", WITH_STARS, False),
         ("Z99,Not again", WITH_IDS, False),
     ],

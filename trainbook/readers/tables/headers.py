@@ -80,11 +80,11 @@ def _is_header(cells: Cells, below: list[Cells], is_second: bool = False) -> boo
 
 def _sign(cell: str, values: Cells) -> str:
     """A cell is "foreign" over numbers, ids or dates that it is unlike, and over classes that it is none of."""
-    forms, counts = set(map(_form, values)), Counter(map(str.casefold, values))
+    forms, counts = set(map(_form, values)), Counter(map(class_of, values))
     is_numeric = sum(bool(_NUMBER.fullmatch(value)) for value in values) > 0.8 * len(values)
     if ("0" in _form(cell) and _form(cell) in forms) or (is_numeric and _NUMBER.fullmatch(cell)):
         return "same form"
-    if cell.casefold() in counts or class_of(cell) in non_classes(()):  # such as n/a, which names no column
+    if class_of(cell) in {*counts, *non_classes(())}:  # such as n/a, which names no column
         return "same value"
     are_codes = all("0" in form and form.count("a") <= 2 for form in forms) and "0" not in _form(cell)
     lone_values = list(counts.values()).count(1)  # the fewer there are, the less likely is one more
