@@ -67,9 +67,8 @@ def choose_columns(
     others = _outermost(table, [column for column in free if column not in texts])
     others = [each for each in others if not _is_overflow(table, each)]
     if label and not is_given and _may_describe(table, label):
-        label = (
-            None if any(each != label and 1 < _kinds(table, each) <= _FEW_CLASSES for each in others) else label
-        )
+        rivals = [each for each in others if each != label and 1 < _kinds(table, each) <= _FEW_CLASSES]
+        label = None if rivals else label
     elif texts and label is None:
         likely = [each for each in others if _holds_classes(table, each) or "score" in words_of(each)]
         label = _only(others) or _only(likely)
