@@ -29,6 +29,11 @@ def class_of(spelling: str) -> str:
     return "" if text in _SHEET_ERRORS else text
 
 
+def as_in_format_1(label: str) -> str:
+    """Runs of that format name and fingerprint a fraction by its value: 0.50 is their 0.5."""
+    return key.rstrip("0") if re.fullmatch(r"-?\d+\.\d+", key := class_of(label)) else label
+
+
 def classes_of(spellings: Iterable[str]) -> dict[str, str]:
     """Each spelling's class. Where there is nothing else but 0 and 1, false and true are those."""
     classes = {spelling: class_of(spelling) for spelling in spellings}

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from trainbook.batches import Batch, Row
 from trainbook.errors import TrainbookError
-from trainbook.labels import class_finder
+from trainbook.labels import as_in_format_1, class_finder
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, pack
 from trainbook.predicting import Evaluation, Predictions, Task, commands
@@ -46,12 +46,18 @@ class TextClassifier(Task):
 
     def evaluate(self, data: str) -> Evaluation:
         is_label_given = "label_column" in self.reading
+        find = class_finder(self.label_names, given_names(self.settings.get("missing_labels")))
+
+        def find_class(label: str) -> int | None:
+            is_as_written = self.results["format_version"] > 1 or label in self.label_names
+            return find(label if is_as_written else as_in_format_1(label))
+
         layout = _TextsToScore(
             self.reading.get("text_column"),
             self._label_column,
             is_label_given,
             self._text_columns,
-            class_finder(self.label_names, given_names(self.settings.get("missing_labels"))),
+            find_class,
         )
         new, score = self.rows_to_score(data, layout), self._metrics()
         predicted: list[int] = []

@@ -1,7 +1,6 @@
 """Texts with one class each: find the columns, name the classes, and say what is odd about them."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import xxhash
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of, reading_again
-from trainbook.labels import class_of, classes_of, name_classes, why_not_classes
+from trainbook.labels import as_in_format_1, class_of, classes_of, name_classes, why_not_classes
 from trainbook.readers.checked_rows import CheckedRows
 from trainbook.readers.class_checks import MOST_CLASSES_LISTED, check_classes, describe_classes, drop_unlabelled
 from trainbook.readers.columns import TextColumns, choose_columns, given_column, given_names, holds_prose
@@ -189,10 +188,7 @@ class TextLayout(Layout):
         return batch.drop_columns("label").append_column("label", pa.array(numbers, pa.int64()))
 
     def fingerprint(self, rows: Iterable[tuple[str, Row]]) -> str:
-        # Fractions count by their values, as they do in the fingerprints of format 1.
-        is_fraction = re.compile(r"-?\d+\.\d+").fullmatch
-        names = [key.rstrip("0") if is_fraction(key) else name for key, name in self._names.items()]
-        digest = xxhash.xxh3_128(json.dumps(names).encode())
+        digest = xxhash.xxh3_128(json.dumps(list(map(as_in_format_1, self._names.values()))).encode())
         for split, row in rows:
             *texts, label = row.values()
             digest.update("".join(f"{split} {label} {len(text)} {text}" for text in texts).encode())
