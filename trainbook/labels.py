@@ -1,6 +1,5 @@
 """From the ways that people spell their labels to classes, in order."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -15,8 +14,8 @@ _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30}|,(?!\d{3}$)\d{1,30})?|\.\d{1,30
 # With any other digits after it, a comma may as well part two tags.
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,(0+|50?|25|75)")
 # Among numbers these mean that there is no label. Among words, NA may be North America.
-_GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
-_SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
+GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
+SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
 _TRUTH_NUMBERS = {"false": "0", "true": "1"}
 
 
@@ -26,7 +25,7 @@ def class_of(spelling: str) -> str:
     if _NUMBER.fullmatch(text):
         number = Decimal(text.replace(",", "."))
         return str(int(number)) if number == int(number) else f"{number.normalize() if 'e' in text else number:f}"
-    return "" if text in _SHEET_ERRORS else text
+    return "" if text in SHEET_ERRORS else text
 
 
 def as_in_format_1(label: str) -> str:
@@ -37,7 +36,7 @@ def as_in_format_1(label: str) -> str:
 def classes_of(spellings: Iterable[str]) -> dict[str, str]:
     """Each spelling's class. Where there is nothing else but 0 and 1, false and true are those."""
     classes = {spelling: class_of(spelling) for spelling in spellings}
-    found = set(classes.values()) - _GAPS - {"", NO_LABEL}
+    found = set(classes.values()) - GAPS - {"", NO_LABEL}
     if found & {"0", "1"} and found <= {"0", "1", *_TRUTH_NUMBERS}:
         return {spelling: _TRUTH_NUMBERS.get(key, key) for spelling, key in classes.items()}
     return classes
@@ -46,9 +45,9 @@ def classes_of(spellings: Iterable[str]) -> dict[str, str]:
 def non_classes(trained: Collection[str], are_classes: bool = False) -> set[str]:
     """The values that stand for no label, given the classes that the training rows seem, or are said, to have."""
     if are_classes:
-        return {""} | ({*_GAPS, NO_LABEL} - set(trained))
+        return {""} | ({*GAPS, NO_LABEL} - set(trained))
     numbers = _numbers(trained)
-    gaps = {""} | (_GAPS if numbers else _GAPS - set(trained))
+    gaps = {""} | (GAPS if numbers else GAPS - set(trained))
     # -1 belongs to a scale that ends at 1, or that has other negative numbers.
     is_scale = -1 in numbers and (max(numbers) <= 1 or sum(each < 0 for each in numbers) > 1)
     return gaps if is_scale else gaps | {NO_LABEL}
@@ -58,7 +57,18 @@ def unclear_labels(trained: Collection[str]) -> list[str]:
     """Those that may be a class or mark a row without one: -1 among 0, 1 and 2, or NA among words."""
     if numbers := _numbers(trained):
         return [NO_LABEL] if -1 in numbers and NO_LABEL in non_classes(trained) else []
-    return sorted(_GAPS.intersection(trained) - {"none"}) if len(set(trained) - _GAPS - {""}) > 1 else []
+    return sorted(GAPS.intersection(trained) - {"none"}) if len(set(trained) - GAPS - {""}) > 1 else []
+
+
+def note_on_minus_one(classes: Collection[str]) -> str | None:
+    """-1, 0 and 1 is a usual scale, so there -1 is a class without a question."""
+    note = "-1 is taken for a class. If it marks a missing label, set missing_labels to -1."
+    return note if set(classes) == {"-1", "0", "1"} else None
+
+
+def are_ids(classes: int, rows: int) -> bool:
+    """Whether so many different values in so many rows repeat too little to be classes."""
+    return classes > max(20, rows / 2) or classes == rows > 5
 
 
 def why_not_classes(spellings: Collection[str]) -> str | None:
@@ -99,9 +109,10 @@ def class_finder(names: Sequence[str], missing: Iterable[str] = ()) -> Callable[
     exact = {name: index for index, name in enumerate(names)}
     by_class = {class_of(name): index for index, name in enumerate(names)}
     known = dict.fromkeys([*non_classes(by_class), *map(class_of, missing)]) | by_class
-    for words, numbers in itertools.permutations([["false", "true"], ["0", "1"]]):
-        if sorted(by_class) == numbers:
-            known |= {word: by_class[number] for word, number in zip(words, numbers, strict=True)}
+    if by_class.keys() == {"0", "1"}:
+        known |= {word: by_class[number] for word, number in _TRUTH_NUMBERS.items()}
+    elif by_class.keys() == {"false", "true"}:
+        known |= {number: by_class[word] for word, number in _TRUTH_NUMBERS.items()}
 
     @cache
     def find(spelling: str) -> int | None:
@@ -132,7 +143,7 @@ def _visible(text: str, keeps_joiners: bool = False) -> str:
 
 def _numbers(classes: Collection[str]) -> list[Decimal]:
     """Their values, if they are all numbers."""
-    rest = set(classes) - _GAPS - {""}
+    rest = set(classes) - GAPS - {""}
     return list(map(Decimal, rest)) if len(rest) > 1 and all(map(_NUMBER.fullmatch, rest)) else []
 
 

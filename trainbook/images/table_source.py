@@ -12,11 +12,10 @@ from trainbook.errors import TrainbookError
 from trainbook.images.decoding import UnreadableImage, read_file
 from trainbook.images.label_tables import LabelTable, text_in
 from trainbook.progress import say
+from trainbook.readers.class_checks import MOST_CLASSES_LISTED
 from trainbook.readers.class_folders import printable
 from trainbook.readers.splits import SPLITS
 from trainbook.readers.tables.table import value_in
-
-_MOST_MERGES_LISTED = 12
 
 
 class _Entry(NamedTuple):
@@ -72,7 +71,7 @@ class TableSource:
         gaps = labels.non_classes(trained, are_classes)
         self._check_classes(spellings, keys[is_training], gaps, are_classes)
         names, merges = labels.name_classes(spellings, set(keys) - gaps)
-        for line in merges[:_MOST_MERGES_LISTED]:
+        for line in merges[:MOST_CLASSES_LISTED]:
             say(line)
         is_secret = keys.isin({*gaps, labels.NO_LABEL}).groupby(rows["split"]).transform("all") & ~is_training
         self.catalogue["label"], self.classes = keys[~is_secret].map(names), list(names.values())
@@ -94,13 +93,13 @@ class TableSource:
                 f"{column} holds {what}, and a classifier gives each image one class.",
                 "Set label_column to a column of classes, or set labels_are_classes to true if each value is one.",
             )
-        if len(classes) > max(20, len(trained) / 2) or len(classes) == len(trained) > 5:
+        if labels.are_ids(len(classes), len(trained)):
             raise self._ask(
                 f"{column} has {len(classes):,} different values in {len(trained):,} rows, so it is not a class.",
                 "Set label_column to the column that is.",
             )
-        if classes == {"-1", "0", "1"} and not are_classes:
-            say("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")
+        if not are_classes and (note := labels.note_on_minus_one(classes)):
+            say(note)
 
     def _ask(self, problem: str, fix: str) -> TrainbookError:
         return TrainbookError(f"{problem} {fix}\n{self._preview}")

@@ -60,7 +60,7 @@ class ImageClassifier(Task):
 
     def evaluate(self, data: str) -> Evaluation:
         history = image_history(str(self.folder.path))
-        given = {**(self.settings if data == self.settings["data"] else {}), **self.reading}
+        given = self.parameters_for(data)
         columns = Columns(given.get("image_column"), given.get("label_column"), self.settings.get("label_column"))
         source = open_source(data, columns, self.options_for(data))
         classify, side = self._classifier

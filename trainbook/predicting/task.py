@@ -114,10 +114,13 @@ class Task:
     def on_device(self, batch: Batch) -> Batch:
         return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in batch.items()}
 
-    def options_for(self, data: str) -> TableOptions:
-        """How to read it. The run's own sheet, encoding and so on hold for the run's own data alone."""
+    def parameters_for(self, data: str) -> dict[str, Any]:
+        """The command's. The run's own sheet, encoding and so on hold for the run's own data alone."""
         own = self.settings if data == self.settings["data"] else {}
-        return table_options({**own, **self.reading})
+        return {**own, **self.reading}
+
+    def options_for(self, data: str) -> TableOptions:
+        return table_options(self.parameters_for(data))
 
     def saved_function(self, name: str) -> Any:
         if name not in self.code:

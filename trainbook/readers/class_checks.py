@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from trainbook.errors import TrainbookError
-from trainbook.labels import NO_LABEL, non_classes, unclear_labels
+from trainbook.labels import NO_LABEL, are_ids, non_classes, note_on_minus_one, unclear_labels
 from trainbook.readers.checked_rows import CheckedRows, Report
 
 SKEWED = 5  # times as many rows in the largest class as in the smallest
@@ -24,8 +24,8 @@ def drop_unlabelled(rows: CheckedRows, is_declared: bool, are_classes: bool) -> 
             f"{rows.where(row)}: is {index['spelling'][row]} a class, or the mark of a missing label?",
             f"Set labels_are_classes to true, or set missing_labels to {index['spelling'][row]}.",
         )
-    if trained - gaps == {"-1", "0", "1"} and not are_classes:
-        rows.report.tell("-1 is taken for a class. If it marks a missing label, set missing_labels to -1.")
+    if not are_classes and (note := note_on_minus_one(trained - gaps)):
+        rows.report.tell(note)
     is_secret = is_minus_one.groupby(index["split"]).transform("all") & (not is_declared)
     is_gap = index["label"].isin(gaps) | (is_secret & ~is_training)
     if meaningless := sorted(set(index["spelling"][is_gap & is_training]) - {""}):
@@ -44,7 +44,7 @@ def check_classes(data: str, rows: CheckedRows, trained: set[str]) -> None:
             f"Column {column!r} of {data} has {found} among its training rows with a text. "
             "A classifier needs two or more: check label_column."
         )
-    if len(trained) > max(20, count / 2) or len(trained) == count > 5:
+    if are_ids(len(trained), count):
         raise TrainbookError(
             f"Column {column!r} of {data} has {len(trained):,} different values in {count:,} rows, "
             "so it is not a class. Set label_column to the column that is."

@@ -8,6 +8,7 @@ from contextlib import suppress
 from numbers import Number
 from typing import Any
 
+from trainbook.labels import GAPS, SHEET_ERRORS
 from trainbook.readers.fields import Field
 from trainbook.readers.tables.table import is_blank
 
@@ -19,8 +20,8 @@ _LONGEST_NUMBER = 40  # characters
 _CODE = re.compile(r"0\d+")
 _TRUTHS = {"true": True, "false": False}
 _ANSWERS = {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
-_GAPS_AMONG_NUMBERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
-_GAPS_ANYWHERE = {"nan", "NaN", "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"}
+_GAPS_AMONG_NUMBERS = GAPS - SHEET_ERRORS
+_GAPS_ANYWHERE = {"nan", "NaN", *map(str.upper, SHEET_ERRORS)}
 
 
 class Gap(str):
