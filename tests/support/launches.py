@@ -5,17 +5,28 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
 
 from tests.support.helpers import TRAINBOOK, flags
 
+# From 32768 up the system hands ports to any socket, so one that is free now may be taken before a launch binds it.
+# Each xdist worker has a hundred of its own below that.
+_FIRST_PORT = 20_000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
+
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def wait_until(condition, seconds):
