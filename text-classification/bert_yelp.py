@@ -17,10 +17,11 @@
 # %% [markdown]
 # # Fine-tune BERT to rate reviews
 #
-# You will teach a pretrained BERT to read a review and predict its 1 to 5 stars, find out whether it beats
-# counting words, and save a model that anyone can load. On the way you will see why the usual recipe spends
-# most of its arithmetic on padding, and how to spend none. Set `data` to your own file, and the same cells
-# train a classifier for your own texts and labels.
+# You will teach a pretrained BERT to read a review and predict its 1 to 5 stars, and find out whether it beats
+# two cheap baselines. Training starts from one of them, so it only has to improve on it. Then you will see how
+# many of the answers can go unchecked, and save a model that anyone can load. Set `data` to your own file, in any
+# language, and the same cells train a classifier for your own texts and labels. For several tags on a text, or a
+# number, see [`tags_and_scores`](tags_and_scores.ipynb).
 #
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
 # |:--|:--|:--|:--|:--|
@@ -48,23 +49,25 @@ label_column = None  # None finds it
 group_column = None  # rows that agree in it, such as one customer's, stay in one split
 time_column = None  # the latest rows by this column are the ones held out
 predict = None  # a file or folder of texts without labels, to label in predictions.csv
-model = None  # a Hub id, a folder, or a finished run to train on from
+model = None  # a Hub id, a folder, or a finished run to train on from; None chooses by the texts' language
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the rows, the new weights and dropout
 batch_size = None  # texts per step, over all the workers together
-learning_rate = None  # the peak rate of the pretrained weights
-head_learning_rate = None  # the peak rate of the new output layer
-epochs = None  # a number, or auto for more epochs on fewer rows
-max_steps = None  # replaces epochs; 0 scores the model without training it
+learning_rate = None  # the peak rate of the encoder's top layer
+head_learning_rate = None  # the peak rate of the output layer
+epochs = None  # a number, or auto for three: more on few rows, and fewer past token_budget
+max_steps = None  # replaces epochs; 0 scores the model that training would start from
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_length = None  # tokens kept of a text in training
 keep_ending = None  # True keeps a longer text's opening and its ending; False keeps its opening alone
 class_weights = None  # True gives each class an equal say in the loss, however rare
-max_train_examples = None  # a seeded subset of this size, or all
+token_budget = None  # tokens to train on over all the epochs, which sizes whatever is auto; or all
+max_train_examples = None  # a seeded subset of this size; all; or auto for as many rows as fit token_budget
 max_eval_examples = None  # the same, for validation and for test
+target_accuracy = 0.95  # of the answers that are accepted without review
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
@@ -82,22 +85,24 @@ max_skipped_share = 0.05  # reading stops if more of the rows than this lack a t
 
 # %%
 MINI_BERT, SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
+SMALL_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 YELP = "Yelp/yelp_review_full"
 # fmt: off
 PRESETS = {
     #                      sample            laptop      full
     "data":               ("sample:reviews", YELP,       YELP),
     "model":              (MINI_BERT,        SMALL_BERT, "google-bert/bert-base-cased"),
-    "max_train_examples": ("all",            4000,       "all"),
-    "max_eval_examples":  ("all",            1000,       "all"),
+    "token_budget":       (1_000_000,        1_000_000,  "all"),
+    "max_train_examples": ("auto",           "auto",     "all"),
+    "max_eval_examples":  ("auto",           "auto",     "all"),
     "max_length":         (64,               192,        512),
     "keep_ending":        (True,             True,       True),
     "class_weights":      (False,            False,      False),
-    "batch_size":         (16,               16,         32),
+    "batch_size":         (16,               32,         32),
     "epochs":             (3,                "auto",     3),
-    "learning_rate":      (3e-4,             1e-4,       2e-5),
-    "head_learning_rate": (2e-3,             5e-3,       2e-5),
-    "save_steps":         (100,              50,         2000),
+    "learning_rate":      (3e-4,             1.5e-4,     5e-5),
+    "head_learning_rate": (1e-3,             1e-3,       1e-4),
+    "save_steps":         (100,              100,        2000),
 }
 # fmt: on
 
@@ -108,29 +113,32 @@ PRESETS = {
 # draws. On Colab, or wherever it is missing, first run `%pip install git+URL` with this repository's URL.
 
 # %%
+import copy
 import math
-from collections.abc import Iterator
+import time
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
+from scipy.special import softmax
 from sklearn.metrics import recall_score
 from sklearn.svm import LinearSVC
+from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, pipeline
 
-from trainbook import plots
+from trainbook import plots, texts
 from trainbook.batches import Batch, Batches, Row
 from trainbook.inference import predict_logits
+from trainbook.intervals import interval
 from trainbook.mapping import map_rows
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, can_pack, pack
 from trainbook.predicting.texts import TextClassifier, check_texts, predict_texts
-from trainbook.pretrained import load_config, load_model, load_tokenizer
+from trainbook.pretrained import knows_classes, load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.readers import read_labelled_texts
 from trainbook.run import Run
-from trainbook.settings import at_least
+from trainbook.settings import at_least, between
 from trainbook.training import train
 
 # %% [markdown]
@@ -139,9 +147,10 @@ from trainbook.training import train
 # `allowed` narrows that.
 
 # %%
-run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed={"max_length": at_least(4)})
+allowed = {"max_length": at_least(4), "target_accuracy": between(0.0, 1.0)}
+allowed |= {"max_train_examples": at_least(1), "max_eval_examples": at_least(1)}
+run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed)
 settings = run.settings
-tokenizer = load_tokenizer(settings.model)
 
 # %% [markdown]
 # ## The data
@@ -188,41 +197,65 @@ examples = {"training rows": counts, **splits["train"].select_columns(text_field
 plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classes]).head(20))
 
 # %% [markdown]
-# ## Two baselines
+# ## An encoder for the language
 #
-# A score means little until you know what is easy. The floor is always answering with the commonest class.
-# The real rival is TF-IDF, which counts words and pairs of words, under a linear model: it trains in
-# seconds, and on plenty of tasks it is all that you need. It gets the same rows as BERT, and its one
-# setting is tuned on validation.
+# An *encoder*, such as BERT, can only read the languages that it was trained on. An English one turns most of a
+# Chinese sentence into `[UNK]`, the token for "unknown". `choose_encoder` tries the tokenizer on your rows, and
+# takes a multilingual encoder if that fits better. If you named a `model` that cannot read them, it stops.
+
+# %%
+multilingual = "FacebookAI/xlm-roberta-base" if settings.preset == "full" else SMALL_MULTILINGUAL
+encoder_name = texts.choose_encoder(splits["train"], settings.model, multilingual, may_switch=model is None)
+settings = run.settle(model=encoder_name)
+tokenizer = load_tokenizer(settings.model)
+
+# %% [markdown]
+# ## A first baseline: counting
+#
+# A score means little until you know what is easy. *TF-IDF* describes a text by the words that it holds, and
+# gives rare words more weight. Ours also counts pairs of words, and runs of one to four characters. Those survive
+# a typing error, and they work in Chinese, which has no spaces. A linear model on these counts trains in seconds,
+# and on plenty of tasks it is all that you need.
+#
+# Every choice from here on is made by `validation_score`. Here it chooses `C`, which says how closely the linear
+# model may fit its training rows.
 
 
 # %%
-def texts_of(name: str) -> Iterator[str]:
-    return map(" ".join, zip(*(splits[name][field] for field in text_fields), strict=True))
+def validation_score(predicted: np.ndarray) -> float:
+    truth = labels["validation"]
+    if settings.class_weights:  # plain accuracy would favour a model that neglects the rare classes
+        return recall_score(truth, predicted, labels=np.unique(truth), average="macro")
+    return np.mean(predicted == truth)
+
+
+held_out = ["validation", "test"]
+fitting_rows = texts.baseline_rows(len(splits["train"]), settings.seed)  # all, up to 100,000
+fitting_labels = labels["train"][fitting_rows]
 
 
 def predict_with_tfidf() -> dict[str, np.ndarray]:
-    say(f"Fitting TF-IDF on {len(labels['train']):,} texts.")
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S", max_features=200_000)
-    features = {"train": words.fit_transform(texts_of("train"))}
-    features |= {name: words.transform(texts_of(name)) for name in ("validation", "test")}
-    candidates = [LinearSVC(C=c, class_weight="balanced", random_state=0) for c in (0.1, 0.3, 1, 3)]
-    fits = [candidate.fit(features["train"], labels["train"]) for candidate in candidates]
-    best = max(fits, key=lambda fit: fit.score(features["validation"], labels["validation"]))
-    return {name: best.predict(features[name]) for name in ("validation", "test")}
+    say(f"Fitting TF-IDF on {len(fitting_rows):,} texts.")
+    rows = {"train": splits["train"].select(fitting_rows)} | {name: splits[name] for name in held_out}
+    features = texts.tfidf_features(rows, len(label_names))  # for each split, (texts, words and runs)
+    weighting = "balanced" if settings.class_weights else None
+    candidates = (LinearSVC(C=c, class_weight=weighting, tol=0.01, random_state=0) for c in (0.03, 0.1, 0.3, 1, 3))
+    fits = (candidate.fit(features["train"], fitting_labels) for candidate in candidates)
+    best = texts.best_of(fits, lambda fit: validation_score(fit.predict(features["validation"])))
+    return {name: best.predict(features[name]) for name in held_out}
 
 
 score = ClassificationMetrics(label_names, settings.extra_metrics)
 tfidf = run.compute_once(predict_with_tfidf)  # with several workers, one fits it for all of them
 majority = classes[counts.argmax()]
-for name, guess in {"majority class": majority, "TF-IDF": tfidf["validation"]}.items():
-    say(f"Validation accuracy of {name}: {np.mean(labels['validation'] == guess):.3f}")
+majority_score = validation_score(np.full_like(labels["validation"], majority))
+say(f"On validation, always answering {label_names[majority]!r} scores {majority_score:.3f}.")
+say(f"TF-IDF scores {validation_score(tfidf['validation']):.3f}.")
 
 # %% [markdown]
 # ## From text to tokens
 #
-# BERT reads tokens: whole words if they are common, and pieces of words if not. The first token is a marker,
-# and the classifier reads the whole review's meaning from what BERT makes of that one.
+# BERT reads tokens: whole words if they are common, and pieces of words if not. A marker stands at each end.
 
 # %%
 print(tokenizer.convert_ids_to_tokens(tokenizer("The gnocchi were unforgettable.")["input_ids"]))
@@ -243,12 +276,12 @@ def keep_both_ends(ids: list[int], limit: int) -> list[int]:
 
 
 def tokenize(rows: Batch, cut_to: int | None, keep_ending: bool) -> Batch:
-    texts, is_pair = [rows[field] for field in text_fields], len(text_fields) == 2
-    whole = tokenizer(*texts, verbose=False)["input_ids"]
+    columns, is_pair = [rows[field] for field in text_fields], len(text_fields) == 2
+    whole = tokenizer(*columns, verbose=False)["input_ids"]
     if cut_to and keep_ending and not is_pair:
         kept = {"input_ids": [keep_both_ends(ids, cut_to) for ids in whole]}
     else:
-        cut = tokenizer(*texts, truncation=True, max_length=cut_to)
+        cut = tokenizer(*columns, truncation=True, max_length=cut_to)
         kept = {name: cut[name] for name in ["input_ids", "token_type_ids"][: 1 + is_pair] if name in cut}
     sizes = {"length": list(map(len, kept["input_ids"])), "uncut_length": list(map(len, whole))}
     return {**kept, **sizes, "label": rows["label"]}
@@ -329,17 +362,26 @@ run.record_task(TextClassifier, to_inputs=to_inputs)
 # %% [markdown]
 # ## The model
 #
-# The model is the pretrained encoder plus a *head*: a new, random layer with one output for each class. If
-# `model` is a classifier already, a class that it knows by name keeps its part of the head.
+# The encoder turns each token into a vector. A *head* then turns one vector for the whole text into a *logit*, a
+# raw score, for each class. A stock head reads the first token's vector. The mean of all the tokens' vectors,
+# which is called *mean pooling*, is a better summary. `add_mean_pooling` gets it from stock parts: it appends one
+# more BERT layer, whose attention gives every token the same weight. So the saved model needs no code of ours.
+#
+# If `model` is a classifier that knows some of your classes by name, it keeps the head that it has.
 #
 # Two parts of BERT do care where a text ends. Positions must restart at each text, and attention, the only
 # place where tokens meet, must not cross from one text into the next. `accept_packed` sees to both, and
 # leaves the weights as they are.
 
-
 # %%
-def build_model() -> PreTrainedModel:
+keeps_head = knows_classes(settings.model, label_names)
+
+
+def load_classifier() -> PreTrainedModel:
+    torch.manual_seed(settings.seed)  # for any new weights
     classifier = load_model(AutoModelForSequenceClassification, settings.model, config)
+    if not keeps_head:
+        texts.add_mean_pooling(classifier)
     if packed:
         accept_packed(classifier)
     return classifier
@@ -350,8 +392,7 @@ def build_model() -> PreTrainedModel:
 # they give when padded.
 
 # %%
-torch.manual_seed(settings.seed)  # for the new head
-untrained, pair = build_model(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
+untrained, pair = load_classifier(), tokenizer(["Lovely.", "Cold soup, and we waited an hour for it."])
 if packed:
     with torch.no_grad():
         when_packed = untrained(**pack(pair["input_ids"])).logits
@@ -362,8 +403,8 @@ del untrained
 # %% [markdown]
 # ## The loss
 #
-# Cross-entropy is the negative log of the probability that the model gave the right class. A model that
-# knows nothing should start near an even guess's: if yours does not, look for a bug before you train.
+# Cross-entropy is the negative log of the probability that the model gave the right class. An even guess among
+# five classes has a loss of log 5, which is 1.61.
 #
 # The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
@@ -376,32 +417,107 @@ rarity = np.ones(len(label_names), np.float32)
 rarity[classes] = counts.mean() / counts  # 1 on average over the rows
 
 
+def loss_of(logits: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    weights = torch.tensor(rarity).to(logits, non_blocking=True) if settings.class_weights else None
+    return cross_entropy(logits, truth, weights, reduction="sum")
+
+
 def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     inputs = {name: value for name, value in batch.items() if name != "labels"}
-    logits = classifier(**inputs).logits
-    weights = torch.tensor(rarity).to(logits.device, non_blocking=True) if settings.class_weights else None
-    return torch.nn.functional.cross_entropy(logits.float(), batch["labels"], weights, reduction="sum")
+    logits = classifier(**inputs).logits  # (texts, classes)
+    return loss_of(logits.float(), batch["labels"])
 
 
-torch.manual_seed(settings.seed)
-with torch.no_grad():
-    few = batches.load(0, batches.indices(0)[:8])
-    first_loss = summed_loss(build_model(), few).item() / len(few["labels"])
-print(f"Untrained, the loss is {first_loss:.2f}. An even guess would have {math.log(len(label_names)):.2f}.")
+# %% [markdown]
+# ## A second baseline, and the starting point: a linear probe
+#
+# The usual recipe trains the encoder under a random head, whose first gradients are noise. With many classes or
+# few rows, the run is over before the head has caught up. So we first train the head's last layer alone, on the
+# vectors of the *frozen* encoder. That is a *linear probe*, and with this loss it is logistic regression. It reads
+# each text once, and it is often hard to beat.
+#
+# A penalty on large weights, *L2 regularization*, keeps the probe from learning its rows by heart. We try ever
+# weaker penalties, and keep the best on validation.
+
+
+# %%
+def choose_probe(features: dict[str, np.ndarray]) -> texts.Probe:
+    probes = (
+        texts.fit_probe(features["train"], fitting_labels, len(label_names), loss_of, penalty)
+        for penalty in texts.PENALTIES
+    )
+    return texts.best_of(probes, lambda probe: validation_score(probe(features["validation"]).argmax(1)))
+
+
+# %% [markdown]
+# The next cell runs the encoder over the rows, fits the probe, and writes it into the model's head. It also
+# predicts each training row with a probe that never saw that row. We will use those *out-of-fold* predictions to
+# look for wrong labels. `fit_once` keeps all this with the run, so that resuming does not repeat it.
+
+
+# %%
+def linear_probe() -> dict[str, np.ndarray]:
+    classifier, rows = load_classifier().to(run.device), tokens["train"].select(fitting_rows)
+    if not keeps_head:
+        texts.centre_features(classifier, rows, collate)
+    say(f"Reading {len(rows):,} texts with the frozen encoder.")
+    started = time.monotonic()
+    features = {"train": texts.features_of(classifier, rows, collate, run.precision)}  # (texts, width)
+    found = {"seconds_per_token": (time.monotonic() - started) / lengths[fitting_rows].sum()}
+    features |= {name: texts.features_of(classifier, tokens[name], collate) for name in held_out}
+
+    probe = choose_probe(features)
+    found |= {name: probe(features[name]) for name in held_out}  # logits, (texts, classes)
+    if not keeps_head:
+        probe.write_into(texts.output_layer(classifier))
+
+    unseen = texts.out_of_fold(features["train"], fitting_labels, len(label_names), loss_of, probe.penalty)
+    found["suggested"] = unseen.argmax(1)
+    found["label_probability"] = softmax(unseen, axis=1)[np.arange(len(rows)), fitting_labels]
+    return found | texts.head_weights(classifier)
+
+
+probe = run.fit_once(linear_probe)
+
+# %% [markdown]
+# The baseline to beat is the stronger of the two.
+
+# %%
+baselines = {"TF-IDF": tfidf, "frozen encoder": {name: probe[name].argmax(1) for name in held_out}}
+on_validation = {name: validation_score(answers["validation"]) for name, answers in baselines.items()}
+baseline_name = max(on_validation, key=on_validation.get)
+say(f"The frozen encoder scores {on_validation['frozen encoder']:.3f}, so the baseline is {baseline_name}.")
+
+# %% [markdown]
+# Fine-tuning starts from the probe. The table of word vectors stays frozen: a short run meets few of its words,
+# and in a multilingual model it is most of the weights.
+
+
+# %%
+def build_model() -> PreTrainedModel:
+    classifier = load_classifier()
+    texts.load_head(classifier, probe)
+    for name, weight in classifier.named_parameters():
+        if "word_embeddings" in name:
+            weight.requires_grad = False
+    return classifier
+
 
 # %% [markdown]
 # ## The schedule
 #
-# The first gradients come through a random head and are mostly noise, so the rate climbs from zero for a
-# tenth of the run, and then falls back to zero to let the weights settle. The encoder needs only a nudge,
-# while the head has everything to learn: in a short run it needs a far higher rate. Do not push the encoder's:
-# at twice the `laptop` rate, some runs collapse and do no better than the majority class.
-
+# The learning rate climbs from zero for a tenth of the run, which is the *warm-up*, and then falls back to zero to
+# let the weights settle. An encoder's lower layers know general things about language, and need less change than
+# its upper ones. So each layer gets 0.9 times the rate of the one above it: *layer-wise learning rate decay*.
 
 # %%
+LAYER_DECAY = 0.9
+
+
 def learning_rate_of(parameter_name: str) -> float:
-    is_head = parameter_name.startswith("classifier")
-    return settings.head_learning_rate if is_head else settings.learning_rate
+    if parameter_name.startswith("classifier"):
+        return settings.head_learning_rate
+    return settings.learning_rate * LAYER_DECAY ** texts.depth_of(parameter_name, config)
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
@@ -409,56 +525,98 @@ schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 
 # %% [markdown]
 # ## Training
 #
-# After each epoch the model is scored on validation, and the best weights are the ones you get back.
-
+# The model is scored on validation before the first step and after each epoch, and the best weights are the ones
+# you get back. If fine-tuning does not help, you keep the probe.
 
 # %%
-def validate(classifier: PreTrainedModel) -> dict[str, float]:
-    truth = labels["validation"]
-    predicted = predict_logits(classifier, tokens["validation"], collate, settings.batch_size).argmax(1)
-    if settings.class_weights:  # plain accuracy would pick the epoch that neglects the rare classes most
-        return {"balanced_accuracy": recall_score(truth, predicted, labels=np.unique(truth), average="macro")}
-    return {"accuracy": np.mean(predicted == truth)}
+score_name = "balanced_accuracy" if settings.class_weights else "accuracy"
 
+
+def scores_of(logits: np.ndarray) -> dict[str, float]:
+    loss = cross_entropy(torch.tensor(logits), torch.tensor(labels["validation"]))
+    return {score_name: validation_score(logits.argmax(1)), "loss": loss.item()}
+
+
+def validate(classifier: PreTrainedModel) -> dict[str, float]:
+    return scores_of(predict_logits(classifier, tokens["validation"], collate, settings.batch_size))
+
+
+auto_epochs = texts.plan_epochs(settings, lengths)
+texts.say_expected_time(settings, lengths, auto_epochs, probe["seconds_per_token"])
 
 # %% [markdown]
-# `train` works out the number of steps from `epochs`, where `auto` gives a small file more passes.
 # You can interrupt the next cell: it saves a checkpoint, and running it again carries on from there.
 
 # %%
 classifier = train(
-    run, build_model, batches, summed_loss, validate=validate, schedule=schedule, learning_rate_of=learning_rate_of
+    run,
+    build_model,
+    batches,
+    summed_loss,
+    validate=validate,
+    validate_first=True,
+    auto_epochs=auto_epochs,
+    schedule=schedule,
+    learning_rate_of=learning_rate_of,
 )
+trained_layer = copy.deepcopy(texts.output_layer(classifier))
+raw_logits = predict_logits(classifier, tokens["validation"], collate, settings.batch_size)
 
 # %% [markdown]
 # Single batches are noisy, so read the smoothed loss. If it keeps falling while validation accuracy stalls,
 # the model has begun to learn its training rows by heart, and more rows will help more than more epochs.
 
 # %%
-plots.training_curves(run.log())
+plots.training_curves(run.log(), start=None if keeps_head else scores_of(probe["validation"]))
 if reviews.unused_training_rows and run.seconds_per_step:
     every_row = reviews.rows["train"] + reviews.unused_training_rows
     epoch = format_duration(every_row / settings.batch_size * run.seconds_per_step)
     say(f"With max_train_examples set to all, an epoch of {every_row:,} rows would take about {epoch} here.")
 
 # %% [markdown]
+# ## Confidences that mean what they say
+#
+# Of the answers that a model gives with a probability of 0.8, eight in ten should be right. A fine-tuned model is
+# usually surer than that. *Temperature scaling* divides all the logits by one number, the one that gives the
+# lowest validation loss. No answer changes. We divide the last layer's weights by it, so the saved model is
+# calibrated too.
+
+# %%
+temperatures = np.geomspace(0.2, 20, 201)
+smoothing = 1 / (len(raw_logits) + 1)  # or a few rows that are all right would ask for complete certainty
+validation_truth = torch.tensor(labels["validation"])
+losses = [
+    cross_entropy(torch.tensor(raw_logits / each), validation_truth, label_smoothing=smoothing).item()
+    for each in temperatures
+]
+temperature = 1.0 if run.was_finished else float(temperatures[np.argmin(losses)])  # a saved model has had its turn
+cooled = {name: weight / temperature for name, weight in trained_layer.state_dict().items()}
+texts.output_layer(classifier).load_state_dict(cooled)
+print(f"The temperature is {temperature:.2f}. Above 1, the model was too sure of itself.")
+
+# %% [markdown]
 # ## The score
 #
 # Now, and only now, the test rows. Other rows from the same source would give another accuracy;
-# `accuracy_low` to `accuracy_high` is its 95% interval, and a change much smaller than that range may be
-# luck. Macro F1 gives each class an equal say, however rare. `within_one` forgives a miss by one star.
+# `accuracy_low` to `accuracy_high` is its 95% interval. Macro F1 gives each class an equal say, however rare.
+# `within_one` forgives a miss by one star.
 
 # %%
-logits = predict_logits(classifier, tokens["test"], collate, settings.batch_size)
-truth, predicted = labels["test"], logits.argmax(1)
-scores = {
-    "fine-tuned": score(predicted, truth),
-    "TF-IDF": score(tfidf["test"], truth),
-    "majority class": score(np.full_like(truth, majority), truth),
-}
+logits = {name: predict_logits(classifier, tokens[name], collate, settings.batch_size) for name in held_out}
+truth, predicted = labels["test"], logits["test"].argmax(1)
+scores = {"fine-tuned": score(predicted, truth)}
+scores |= {name: score(answers["test"], truth) for name, answers in baselines.items()}
+scores["majority class"] = score(np.full_like(truth, majority), truth)
 plots.table(pd.DataFrame(scores).T)
-if scores["fine-tuned"]["accuracy"] <= scores["majority class"]["accuracy_high"]:
-    say("That is no clear gain on the majority class. Try more rows or steps, or half the learning_rate.")
+
+# %% [markdown]
+# Two intervals may overlap even though one system is better, because both fail on the same hard rows. So compare
+# them row by row. If this *paired* interval includes zero, the test rows cannot tell the two apart.
+
+# %%
+baseline_answers = baselines[baseline_name]["test"]
+gain = interval(np.mean, predicted == truth, against=baseline_answers == truth)
+verdict = texts.verdict(gain, "accuracy", baseline_name, run)
 
 # %% [markdown]
 # Papers score a benchmark's whole test split, even where it has copies of training rows. If yours has any, here is
@@ -472,28 +630,79 @@ if "copies" in splits:
     plots.table(pd.DataFrame(other_scores).T)
 
 # %% [markdown]
-# Where do the errors fall? Next to the diagonal, the model has the mood right and the strength wrong. Far
-# from it, it has misread the review.
+# ## Where it goes wrong
+#
+# A class's *precision* is the share of the answers with that class that are right. Its *recall* is the share of
+# its rows that were found, and its *support* is the number of those rows. The weakest classes come first.
 
 # %%
-plots.confusion(truth, {"fine-tuned": predicted, "TF-IDF": tfidf["test"]}, label_names)
+by_class = texts.scores_by_label(predicted, truth, label_names)
+plots.table(by_class.head(10))
 
 # %% [markdown]
-# ## The most confident mistakes
-#
-# These teach the most. Look for sarcasm, for mixed verdicts, and for labels that you would dispute. On your
-# own data, this is the quickest way to find mislabelled rows.
+# Which classes are taken for which? Next to the diagonal, the model has the mood right and the strength wrong. Two
+# classes that are often confused may need clearer definitions, or may really be one.
 
 # %%
+plots.confusion(truth, {"fine-tuned": predicted, baseline_name: baseline_answers}, label_names)
+confused = texts.confused_pairs(predicted, truth, label_names)
+plots.table(confused.head(5))
+
+# %% [markdown]
+# The most confident mistakes teach the most. Look for sarcasm, for mixed verdicts, and for labels that you would
+# dispute.
+
+# %%
+confidence = {name: softmax(logits[name], axis=1).max(1) for name in held_out}
 answers = pd.DataFrame(
     {
         "label": np.take(label_names, truth),
         "predicted": np.take(label_names, predicted),
-        "confidence": torch.tensor(logits).softmax(1).amax(1).tolist(),
+        "confidence": confidence["test"].tolist(),
         **splits["test"].select_columns(text_fields)[:],
     }
 )
 plots.table(answers[truth != predicted].nlargest(5, "confidence"))
+
+# %% [markdown]
+# ## How much can I automate?
+#
+# First, can the confidences be trusted? A *reliability plot* groups the test rows by confidence, and shows how
+# many in each group were right. A calibrated model stays near the diagonal.
+
+# %%
+is_right = {name: logits[name].argmax(1) == labels[name] for name in held_out}
+uncalibrated = softmax(logits["test"] * temperature, axis=1).max(1)
+texts.plots.reliability({"calibrated": confidence["test"], "as trained": uncalibrated}, is_right["test"])
+
+# %% [markdown]
+# Now let the model answer only where it is sure, and pass the other rows to a person. The fewer it answers, the
+# more often it is right. We take the lowest confidence at which validation reaches `target_accuracy`, and check
+# that threshold on test. `trainbook predict` marks the rows under it in the column `needs_review`.
+
+# %%
+automation = texts.automation(confidence, is_right, settings.target_accuracy)
+texts.plots.accuracy_by_share(confidence["test"], is_right["test"], automation)
+
+# %% [markdown]
+# ## Training labels that may be wrong
+#
+# Where a probe that never saw a row finds its label very unlikely, the label is worth a second look. Some of these
+# rows are only hard. Correct the others in your file, at the `place` shown, and train again.
+
+# %%
+suspects = pd.DataFrame(
+    {
+        **reviews.places.select(fitting_rows)[:],
+        "label": np.take(label_names, fitting_labels),
+        "suggested": np.take(label_names, probe["suggested"]),
+        "label_probability": probe["label_probability"].astype(float).round(6),
+    }
+)
+suspects = suspects[suspects["label"] != suspects["suggested"]].nsmallest(1000, "label_probability")
+suspects = suspects.assign(**splits["train"].select_columns(text_fields)[fitting_rows[suspects.index]])
+texts.write_suspect_labels(run, suspects)
+plots.table(suspects.drop(columns="place").head(5))
 
 # %% [markdown]
 # ## Save it, reload it, use it
@@ -506,8 +715,17 @@ run.finish(
     classifier,
     tokenizer,
     metrics=scores["fine-tuned"],
-    baseline=scores["TF-IDF"],
-    other_baselines={"majority_class": scores["majority class"]},
+    baseline=scores[baseline_name],
+    other_baselines={
+        "tfidf": scores["TF-IDF"],
+        "frozen_encoder": scores["frozen encoder"],
+        "majority_class": scores["majority class"],
+    },
+    baseline_validation=scores_of(probe["validation"]),
+    **verdict,
+    by_class=by_class.to_dict("index"),
+    confused_pairs=confused.head(20).to_dict("records"),
+    automation=automation,
     predictions={"test": answers.to_dict("records")},
     other_scores=other_scores,
     text_columns=reviews.text_columns,
@@ -542,7 +760,7 @@ if run.is_main:  # with several workers, only the first has written the model
 # **New texts.** `predict` labels a file, and `evaluate` scores the model on one that has labels:
 #
 # ```
-# trainbook predict runs/tickets inbox.csv --out labelled.csv
+# trainbook predict runs/tickets inbox.csv --out labelled.csv -p top_labels 3
 # trainbook evaluate runs/tickets last-month.csv
 # ```
 #
@@ -554,6 +772,7 @@ if run.is_main:  # with several workers, only the first has written the model
 #
 # **Things to try.** Judge each by validation accuracy, and leave the test score for the winner.
 #
-# 1. Set `head_learning_rate` to the value of `learning_rate`. How much later does the loss leave 1.61?
+# 1. Take the line with `load_head` out of `build_model`, so that training starts from a random head. How many
+#    epochs does it need to reach the probe's score?
 # 2. Set `keep_ending` to `False`, on the `laptop` preset. What was the ending worth?
-# 3. Add `label_smoothing=0.1` to the loss, and look at the confidence of the worst mistakes.
+# 3. Change the labels of ten training rows in a copy of your file. How many of them turn up among the suspects?

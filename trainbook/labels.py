@@ -12,7 +12,7 @@ MOST_FRACTIONAL_CLASSES = 11  # as from 0 to 5 in halves
 # 1,000 may be one or a thousand, so it stays a name.
 _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30}|,(?!\d{3}$)\d{1,30})?|\.\d{1,30})(e[-+]\d\d?)?", re.ASCII)
 # With any other digits after it, a comma may as well part two tags.
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,(0+|50?|25|75)")
+DECIMAL_COMMA = re.compile(r"[-+]?\d+,(0+|50?|25|75)")
 # Among numbers these mean that there is no label. Among words, NA may be North America.
 GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", "\\n", "<na>"}
 SHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
@@ -130,7 +130,7 @@ def _name(key: str, commonest: str) -> str:
     if key in ("true", "false"):
         return key.title()
     is_code = re.fullmatch(r"0\d+", commonest.strip())  # such as 007
-    is_plain = "." not in key or "," not in commonest or _DECIMAL_COMMA.fullmatch(commonest.strip())
+    is_plain = "." not in key or "," not in commonest or DECIMAL_COMMA.fullmatch(commonest.strip())
     return key if _NUMBER.fullmatch(key) and is_plain and not is_code else _visible(commonest, keeps_joiners=True)
 
 
@@ -149,7 +149,7 @@ def _numbers(classes: Collection[str]) -> list[Decimal]:
 
 def _tags_in(spelling: str) -> list[str]:
     parts = (
-        [spelling] if _DECIMAL_COMMA.fullmatch(spelling.strip()) else re.split(r"[,;|#<\n]|['\"] ['\"]", spelling)
+        [spelling] if DECIMAL_COMMA.fullmatch(spelling.strip()) else re.split(r"[,;|#<\n]|['\"] ['\"]", spelling)
     )
     return [tag for part in parts if (tag := part.strip(" []{}()>'\"").casefold())]
 

@@ -2,8 +2,10 @@
 
 import io
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -12,7 +14,7 @@ from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from trainbook import workers
 from trainbook.progress import in_notebook
@@ -103,10 +105,18 @@ def smoothed(losses: "pd.Series[float]") -> "pd.Series[float]":
     return losses.rolling(max(len(losses) // 8, 1), center=True, min_periods=1).mean()
 
 
-def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
-    """The loss, the learning rate and each validation score that a run's log has more than once."""
+def training_curves(
+    log: pd.DataFrame, lower_is_better: bool = False, start: Mapping[str, float] | None = None
+) -> None:
+    """The loss, the learning rate and each validation score that a run's log has more than once.
+
+    `start` has the validation scores from before the first step.
+    """
     if log.empty:
         return
+    if start:
+        first = {"step": 0} | {f"validation_{name}": score for name, score in start.items()}
+        log = pd.concat([pd.DataFrame([first]), log], ignore_index=True)
     scores = [column for column in log if column.startswith("validation_") and log[column].count() > 1]
     scores = scores[:1] + [column for column in scores[1:] if column != "validation_loss"]  # which picks nothing
     with figure("Training loss, learning rate and validation score by step", 2 + len(scores)) as panels:
@@ -126,7 +136,7 @@ def training_curves(log: pd.DataFrame, lower_is_better: bool = False) -> None:
             panel.margins(y=0.15)
             panel.set(title=f"{column.replace('_', ' ').capitalize()}: best {best[column]:.3f}")
         for panel in panels:
-            panel.set(xlabel="step", xlim=(0, log["step"].max() * 1.04))
+            panel.set(xlabel="step", xlim=(-0.04 * bool(start) * log["step"].max(), log["step"].max() * 1.04))
             panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
@@ -135,7 +145,7 @@ def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_name
     from sklearn.metrics import confusion_matrix  # slow to import, and only classifiers need it
 
     support = np.bincount(np.asarray(truth), minlength=len(label_names))
-    drawn = np.sort(np.argsort(-support, kind="stable")[:MOST_CLASSES_DRAWN])
+    drawn = _most_confused(np.asarray(truth), np.asarray(next(iter(predictions.values()))), support)
     names = [name if len(name) <= 18 else name[:17] + "…" for name in (label_names[index] for index in drawn)]
     side = max(3.6, 0.36 * len(drawn) + 1)
     size = ((side + 0.4) * len(predictions), side)
@@ -150,6 +160,14 @@ def confusion(truth: ArrayLike, predictions: Mapping[str, ArrayLike], label_name
             slanted = max(map(len, names)) * len(names) > 36
             panel.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
             panel.set_yticks(range(len(names)), names)
-            rest = f" ({len(drawn)} largest classes)" if len(drawn) < len(label_names) else ""
+            rest = f" ({len(drawn)} most confused classes)" if len(drawn) < len(label_names) else ""
             accuracy = np.mean(np.asarray(truth) == np.asarray(predicted))
             panel.set(title=f"{title}: accuracy {accuracy:.3f}", xlabel=f"predicted{rest}", ylabel="true")
+
+
+def _most_confused(truth: NDArray[Any], predicted: NDArray[Any], support: NDArray[Any]) -> NDArray[Any]:
+    """The classes to draw: those of the commonest mistakes, and then the largest."""
+    mistakes = Counter(map(tuple, np.sort(np.stack([truth, predicted], 1)[truth != predicted]).tolist()))
+    ranked = [index for pair, _ in mistakes.most_common() for index in pair]
+    ranked += np.argsort(-support, kind="stable").tolist()
+    return np.sort(list(dict.fromkeys(ranked))[:MOST_CLASSES_DRAWN])

@@ -1,7 +1,8 @@
 """Load configs, preprocessors and weights by Hub id or from a folder, with errors that say what to do."""
 
+import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -19,6 +20,7 @@ from trainbook.storage.run_folder import RunFolder
 
 # Placeholders that CamemBERT's and T5's tokenizers bring along, whether or not the model has room for them.
 _PLACEHOLDER = re.compile(r"</?\w+>NOTUSED|<extra_id_\d+>")
+MEAN_POOLING = "last_layer_is_mean_pooling"  # in the config of a classifier that was given such a layer
 
 
 def load_config(model: str, dropout: float | None = None, **changes: Any) -> PreTrainedConfig:
@@ -77,6 +79,15 @@ def new_weights(auto_class: Any, model: str, config: PreTrainedConfig) -> list[s
     return _load(auto_class, model, config)[1]
 
 
+def knows_classes(model: str, label_names: Sequence[str]) -> bool:
+    """Whether `model` is a trained classifier of texts that has any of these classes."""
+    config = load_config(model)
+    is_classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or [])
+    has_classes = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
+    shared = set(map(_class_of_row, _class_names(config))) & set(map(_class_of_row, label_names))
+    return is_classifier and has_classes and bool(shared)
+
+
 def _check_embeddings(model: str, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
     """Some stock models have no embedding for a token that no text leads to, such as <mask>, and work well."""
     if (embeddings := getattr(config.get_text_config(), "vocab_size", None)) is None:
@@ -95,6 +106,9 @@ def _check_embeddings(model: str, tokenizer: PreTrainedTokenizerBase, config: Pr
 
 
 def _load(auto_class: Any, model: str, config: PreTrainedConfig) -> tuple[PreTrainedModel, list[str]]:
+    if getattr(config, MEAN_POOLING, False) and not auto_class.__name__.endswith("SequenceClassification"):
+        config = copy.deepcopy(config)  # to leave out that layer, which gives every token the same state
+        config.update({MEAN_POOLING: False, "num_hidden_layers": config.num_hidden_layers - 1})
     with _explained(model) as source:
         loaded, report = auto_class.from_pretrained(
             source,

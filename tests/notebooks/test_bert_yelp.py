@@ -5,14 +5,19 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 
 from benchmarks.notebook_cells import run_cells, run_until_training
+from tests.support.edits import predictions_of
 from tests.support.forks import without_trainbook
 from tests.support.helpers import TRAINBOOK, call, contents_of, flags, log_of, outputs_of, results_of, succeed
 from trainbook.cli import main
+from trainbook.errors import RunFolderError
+from trainbook.inference import predict_logits
 from trainbook.launchers import gallery
 
 pytestmark = pytest.mark.offline
@@ -30,8 +35,10 @@ print(json.dumps(pipeline("text-classification", "run/model", device="cpu")(text
 def tickets(sample_reviews):
     """Each text opens with a word that gives its class away, and some are longer than the model reads."""
     teams = [list(TEAMS)[n % 3] for n in range(300)]
-    texts = [row["text"] * (1 if n % 5 else 30) for n, row in enumerate(sample_reviews["train"][:300])]
-    messages = [f"{TEAMS[team]} " * 6 + text for team, text in zip(teams, texts, strict=True)]
+    texts = [
+        f"{TEAMS[team]} " * 6 + row["text"] for team, row in zip(teams, sample_reviews["train"], strict=False)
+    ]
+    messages = [f"{text} " * (1 if n % 5 else 30) for n, text in enumerate(texts)]
     pd.DataFrame({"team": [*teams, "repairs"], "message": [*messages, ""]}).to_csv("tickets.csv", index=False)
     return {
         "data": "tickets.csv",
@@ -49,13 +56,14 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
     assert results["data"]["rows"] == {"train": 200, "validation": 30, "test": 30, "unused": 40, "skipped": 1}
     assert (results["settings"]["preset"], results["steps"]) == (
         "laptop",
-        130,
+        70,
     )  # ten epochs, for a small file
     assert results["metrics"]["accuracy"] >= 0.9
     assert {"step", "loss", "learning_rate"} <= log_of("run")[0].keys()
     assert "bert takes the padding-free path" in done.stdout
     assert "an epoch of 240 rows would take" in done.stdout
     assert f"Score:  accuracy {results['metrics']['accuracy']:.3f}" in done.stdout
+    assert results["verdict"] in done.stdout.rpartition("Score:")[2]
 
     ours = json.loads(Path("run/predictions.json").read_text())["test"]
     theirs = json.loads(without_trainbook(WITHOUT_TRAINBOOK))
@@ -131,3 +139,70 @@ def test_pairs_train_predict_and_agree_with_the_plain_pipeline(tiny_bert):
     ours = pd.read_csv("run/predictions.csv")
     assert ours["label"].tolist() == [row["label"] for row in theirs] == ["second", "first"] * 3
     assert ours["confidence"].tolist() == pytest.approx([row["score"] for row in theirs], abs=1e-4)
+
+
+@pytest.fixture
+def noisy():
+    """Three plain classes, in which the rows at lines 12, 32, 52 and so on have the wrong label."""
+    words = [list(TEAMS.values())[n % 3] for n in range(600)]
+    labels = [list(TEAMS)[(n + (n % 20 == 10)) % 3] for n in range(600)]
+    texts = [f"={word} {word} {word} {n}" for n, word in enumerate(words)]
+    pd.DataFrame({"text": texts, "label": labels}).to_csv("noisy.csv", index=False)
+    return {"data": "noisy.csv", "output_dir": "run", "max_steps": 4}
+
+
+def test_a_training_that_only_does_harm_leaves_the_probe(noisy, tiny_bert):
+    run_cells("bert_yelp", noisy | {"model": tiny_bert, "learning_rate": 3}, output=(printed := io.StringIO()))
+    results = results_of("run")
+    assert "Keeping step 0" in printed.getvalue()
+    assert results["metrics"] == results["other_baselines"]["frozen_encoder"]
+    assert results["metrics"]["accuracy"] > 0.85 and "NOT clearly ahead" in results["verdict"]
+
+
+def test_the_suspects_are_the_wrong_labels_at_their_lines(noisy, tiny_bert):
+    notebook = run_cells("bert_yelp", noisy | {"model": tiny_bert})
+    wrong = {text for text in notebook["splits"]["train"]["text"] if int(text.split()[-1]) % 20 == 10}
+    suspects = pd.read_csv("run/suspect_labels.csv").head(len(wrong))
+    assert set(suspects["text"]) == {f"'{text}" for text in wrong}
+    assert list(suspects["place"]) == [f"noisy.csv, line {int(text.split()[-1]) + 2}" for text in suspects["text"]]
+
+
+def test_the_saved_model_is_calibrated_and_predict_marks_what_needs_review(noisy, tiny_bert):
+    parameters = noisy | {"model": tiny_bert, "target_accuracy": 0.9}
+    notebook = run_cells("bert_yelp", parameters)
+    saved, truth = notebook["rate"].model, notebook["labels"]["validation"]
+    notebook["accept_packed"](saved)
+    logits = predict_logits(saved, notebook["tokens"]["validation"], notebook["collate"], 16)
+    losses = [-np.log(softmax(logits * scale, axis=1)[range(60), truth]).mean() for scale in (0.6, 1, 1.6)]
+    assert np.argmin(losses) == 1 and notebook["temperature"] != pytest.approx(1, abs=0.1)
+
+    notebook["answers"][["text"]].to_csv("new.csv", index=False)
+    assert main(["predict", "run", "new.csv", "--out", "top.csv", "-p", "top_labels", "5"]) == 0
+    top = pd.read_csv("top.csv")
+    assert top.filter(like="confidence").sum(axis=1).tolist() == pytest.approx([1] * 60, abs=1e-3)
+    assert (top["confidence_2"] >= top["confidence_3"]).all() and (top["label"] != top["label_2"]).all()
+    assert np.mean(top["needs_review"] == "no") == results_of("run")["automation"]["share_answered"] > 0.5
+
+    model = contents_of("run/model")
+    run_cells("bert_yelp", parameters | {"target_accuracy": 1})
+    assert np.mean([row["needs_review"] == "no" for row in predictions_of("run", "new.csv")]) < 0.9
+    assert contents_of("run/model") == model
+
+
+def test_a_resumed_run_keeps_its_probe_and_the_encoder_that_it_chose(noisy, lively_bert, tiny_bert, monkeypatch):
+    monkeypatch.setattr("trainbook.texts.choose_encoder", lambda *arguments, **options: str(tiny_bert))
+    first = run_cells("bert_yelp", noisy, stop_at="training_curves")
+    monkeypatch.setattr("trainbook.texts.features_of", None)
+    assert np.array_equal(run_cells("bert_yelp", noisy)["probe"]["test"], first["probe"]["test"])
+    assert results_of("run")["settings"]["model"] == str(tiny_bert)
+    monkeypatch.setattr("trainbook.texts.choose_encoder", lambda *arguments, **options: str(lively_bert))
+    with pytest.raises(RunFolderError, match="model was"):
+        run_cells("bert_yelp", noisy)
+
+
+def test_a_run_that_starts_from_a_run_keeps_its_answers_and_its_one_pooling_layer(noisy, tiny_bert):
+    first = run_cells("bert_yelp", noisy | {"model": tiny_bert})
+    second = run_cells("bert_yelp", noisy | {"model": "run", "output_dir": "next", "max_steps": 0})
+    assert second["raw_logits"] == pytest.approx(first["logits"]["validation"], abs=1e-4)
+    frozen = [[each.requires_grad for each in run["build_model"]().parameters()] for run in (first, second)]
+    assert frozen[0] == frozen[1]

@@ -120,13 +120,23 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
     assert score == pytest.approx(results_of(made / "whole" / name)["metrics"][headline])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "bert_yelp"])
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
     own = parameters[name] | ({"hold_out": "end"} if name == "word_lm" else {})  # its text is a single file
     run_cells(name, own | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training(f"killed/{name}", f"whole/{name}")
+
+
+def test_a_killed_run_of_a_recipe_that_has_changed_resumes_with_the_released_notebook(release, parameters, runs):
+    own, before = parameters["bert_yelp"] | {"output_dir": "killed/bert_yelp"}, contents_of("killed/bert_yelp")
+    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+        run_cells("bert_yelp", own)
+    assert contents_of("killed/bert_yelp") == before
+    run_cells(released(release, "bert_yelp"), own, output=(printed := io.StringIO()))
+    assert "Resuming from checkpoint-4" in printed.getvalue()
+    assert_same_training("killed/bert_yelp", "whole/bert_yelp")
 
 
 def test_a_killed_run_whose_splits_would_now_differ_resumes_with_the_released_notebook(release, runs):
@@ -149,14 +159,20 @@ def test_a_killed_run_that_held_out_a_texts_end_resumes_with_the_released_notebo
     assert_same_training(f"killed/{run}", f"whole/{run}")
 
 
-def test_a_killed_run_on_a_file_that_it_guessed_at_resumes_once_the_questions_are_answered(runs, lively_bert):
+def test_a_killed_run_on_a_file_that_it_guessed_at_resumes_once_the_questions_are_answered(
+    release, runs, lively_bert
+):
     own = SHORT | {"max_eval_examples": "all", "data": "guessed.csv", "model": lively_bert}
     own |= {"output_dir": "killed/guessed"}
-    for parameter, answer in {"text_column": ["why", "claim"], "missing_labels": -1}.items():
+    for parameter, answer in {"text_column": {"text_column": ["why", "claim"]}, "missing_labels": {}}.items():
         with pytest.raises(TrainbookError, match=parameter):
-            run_cells("bert_yelp", own)
-        own[parameter] = answer
-    run_cells("bert_yelp", own)
+            run_cells(released(release, "bert_yelp"), own)
+        own |= answer
+    answered = (
+        "    read_labelled_texts,\n    settings.data,\n",
+        "    read_labelled_texts,\n    settings.data,\n    missing_labels=-1,\n",
+    )
+    run_cells(edited_copy("bert_yelp", answered, source=Path(released(release, "bert_yelp"))), own)
     assert_same_training("killed/guessed", "whole/guessed")
     found = evaluation_of("whole/guessed", "guessed.csv")
     assert (

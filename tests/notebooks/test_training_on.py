@@ -74,10 +74,10 @@ def test_a_pair_of_columns_is_read_again_as_a_pair_and_other_columns_are_not_cal
     assert "set text_column to two of them" in capsys.readouterr().err
 
 
-def test_a_run_of_no_steps_has_trained_on_nothing(lively_bert):
+def test_a_run_of_no_steps_has_still_fitted_its_probe_to_the_training_rows(lively_bert):
     table_of(100).to_csv("rows.csv", index=False)
     texts_run("run", lively_bert, max_steps=0)
-    assert evaluation_of("run", "rows.csv")["rows"] == 100
+    assert evaluation_of("run", "rows.csv")["left_out"] == {"trained_on": 80}
 
 
 def test_copies_are_out_of_the_headline_and_in_the_score_of_the_split_as_given(lively_bert):

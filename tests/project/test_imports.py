@@ -13,7 +13,7 @@ from trainbook import storage
 
 pytestmark = pytest.mark.offline
 CORE = {"run", "batches", "training", "packing", "inference"}
-OUTSIDE = {"cli", "clusters", "launchers", "readers", "pretraining", "word_lm", "t0", "squad", "images"}
+OUTSIDE = {"cli", "clusters", "launchers", "readers", "pretraining", "word_lm", "t0", "squad", "images", "texts"}
 NAME_MODULES_AT_EXIT = """
 import atexit, sys
 before = set(sys.modules)

@@ -8,7 +8,7 @@ from trainbook.cli import main
 from trainbook.launchers import gallery
 
 BUILD = "    classifier = load_model(AutoModelForSequenceClassification, settings.model, config)\n"
-BEFORE_BUILD = "def build_model() -> PreTrainedModel:\n"
+BEFORE_BUILD = "def load_classifier() -> PreTrainedModel:\n"
 
 
 def edited_copy(name, *replacements, source=None):

@@ -13,7 +13,7 @@ import psutil
 
 from tests.support.helpers import TRAINBOOK, flags
 
-# From 32768 up the system hands ports to any socket, so one that is free now may be taken before a launch binds it.
+# From 32768 up the system hands ports to any socket, so one may be taken before a launch binds it.
 # Each xdist worker has a hundred of its own below that.
 _FIRST_PORT = 20_000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 100))

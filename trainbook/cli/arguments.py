@@ -28,7 +28,8 @@ def parser() -> argparse.ArgumentParser:
         use.add_argument("--out", metavar="FILE", type=Path, help=output)
         use.add_argument(
             "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"),
-            help="a column, data_config, encoding, separator or header, where DATA leaves it in doubt",
+            help="a column, data_config, encoding, separator or header, where DATA leaves it in doubt"
+            + "; or top_labels, for a classifier of texts" * (name == "predict"),
         )  # fmt: skip
 
     copy = commands.add_parser("copy", help="make an editable copy of a notebook")

@@ -37,4 +37,5 @@ def _headline(results: dict[str, Any]) -> str:
     if f"{name}_low" in metrics:
         text += f" (95% interval {metrics[f'{name}_low']:.3f} to {metrics[f'{name}_high']:.3f})"
     caveat = "" if results.get("is_held_out", True) else ", on rows that the model may have trained on"
-    return f"Score:  {text}, baseline {results['baseline'][name]:.3f}{caveat}"
+    verdict = f"\n        {results['verdict']}" if "verdict" in results else ""
+    return f"Score:  {text}, baseline {results['baseline'][name]:.3f}{caveat}{verdict}"

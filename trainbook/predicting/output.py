@@ -47,9 +47,10 @@ def write_predictions(folder: RunFolder, predictions: Predictions, out: Path | N
 def _header(predictions: Predictions) -> list[str]:
     """An input's column gives way to an answer of the same name, as `label` does by becoming `given label`."""
     header: list[str] = []
+    answers = set(map(plain_name, predictions.answers))
     for name in predictions.columns:
-        if plain_name(name) in predictions.answers:
-            while plain_name(name) in predictions.answers or name in [*predictions.columns, *header]:
+        if plain_name(name) in answers:
+            while plain_name(name) in answers or name in [*predictions.columns, *header]:
                 name = f"given {name}"
         header.append(name)
     return [*header, *predictions.answers]

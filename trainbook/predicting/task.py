@@ -150,9 +150,13 @@ def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> 
     results = read_json(folder.results)
     if results["format_version"] > FORMAT_VERSION:
         raise TrainbookError(f"{folder.path} was written by a newer trainbook. Upgrade to open it.")
-    known = sorted({*_READING, *_COLUMNS, *(name for name in results["settings"] if name.endswith("_column"))})
+    own = [name for name in results["settings"] if name.endswith(("_column", "_separator"))]
+    own += ["top_labels"] * (kind_of(results) == "labelled texts" and "label_kind" not in results["settings"])
+    known = sorted({*_READING, *_COLUMNS, *own})
     if unknown := [name for name in reading if name not in known]:
         raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    if type(top := reading.get("top_labels", 1)) is not int or top < 1:
+        raise TrainbookError(f"Parameter top_labels cannot be {top!r}: it should be a whole number from 1 up.")
     if folder.task.exists():
         try:
             code = vars(import_file(folder.task.absolute()))

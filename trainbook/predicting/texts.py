@@ -1,13 +1,16 @@
-"""A saved classifier of texts, or of pairs of them, in use."""
+"""A saved model of texts, or of pairs of them, in use."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from datasets import Dataset
+from numpy.typing import NDArray
 from transformers import AutoTokenizer
 
 from trainbook.batches import Batch, Row
@@ -16,10 +19,10 @@ from trainbook.labels import as_in_format_1, class_finder
 from trainbook.metrics import ClassificationMetrics
 from trainbook.packing import accept_packed, pack
 from trainbook.predicting import Evaluation, Predictions, Task, commands
-from trainbook.predicting.tables import BATCH_SIZE, answer_each_row, check_rows, columns_like, open_texts
+from trainbook.predicting.tables import BATCH_SIZE, Answer, answer_each_row, check_rows, columns_like, open_texts
 from trainbook.progress import Progress, say
 from trainbook.readers import SkipRow
-from trainbook.readers.columns import TextColumns, given_names
+from trainbook.readers.columns import given_names
 from trainbook.readers.labelled_texts import TEXT_FIELDS, TextLayout
 from trainbook.readers.layout import Columns
 from trainbook.readers.tables.table import JOINED, Table
@@ -37,54 +40,33 @@ def check_texts(source: str, text_columns: list[str]) -> None:
 
 
 def predict_texts(run_dir: str | Path, source: str) -> pd.DataFrame:
-    """Write each row with all its columns, its `label` and that label's `confidence`. Returns the first few."""
+    """Write each row with all its columns, and the model's answers. Returns the first few."""
     return commands.predict(run_dir, source)
 
 
-class TextClassifier(Task):
+class TextModel(Task):
     """It calls the notebook's `to_inputs(rows)`, which makes a batch of the columns `text` and `label`."""
 
-    def evaluate(self, data: str) -> Evaluation:
-        is_label_given = "label_column" in self.reading
-        find = class_finder(self.label_names, given_names(self.settings.get("missing_labels")))
-
-        def find_class(label: str) -> int | None:
-            is_as_written = self.results["format_version"] > 1 or label in self.label_names
-            return find(label if is_as_written else as_in_format_1(label))
-
-        layout = _TextsToScore(
-            self.reading.get("text_column"),
-            self._label_column,
-            is_label_given,
-            self._text_columns,
-            find_class,
-        )
-        new, score = self.rows_to_score(data, layout), self._metrics()
-        predicted: list[int] = []
-        progress = Progress("scoring row", len(new.rows), keep=False)
-        for batch in new.rows.with_format("arrow").iter(BATCH_SIZE):
-            predicted += self.probabilities(batch.to_pylist()).argmax(1).tolist()
-            progress.update(len(predicted))
-        return Evaluation(score(predicted, new.rows["label"][:]), len(predicted), new.left_out, new.history)
-
-    def predict(self, data: str) -> Predictions:
-        def answer(rows: list[Row]) -> list[tuple[str, float]]:
-            confidences, classes = self.probabilities(rows).max(1)
-            pairs = zip(classes.tolist(), confidences.tolist(), strict=True)
-            return [(self.label_names[index], round(confidence, 4)) for index, confidence in pairs]
-
-        given = self.reading.get("text_column")
-        texts = open_texts(data, self._text_columns, self.options_for(data), given, self._label_column)
-        return answer_each_row(*texts, ["label", "confidence"], answer)
-
     @torch.no_grad()
-    def probabilities(self, rows: list[Row]) -> torch.Tensor:
-        """(rows, classes), from each row's one or two texts."""
+    def logits(self, rows: list[Row]) -> torch.Tensor:
+        """(rows, outputs), from each row's one or two texts."""
         texts = {name: [row[name] for row in rows] for name in TEXT_FIELDS if name in rows[0]}
         inputs = self.code.get("to_inputs", self._to_inputs)(texts | {"label": [0] * len(rows)})
         inputs.pop("labels", None)
         output = (self._packed_model if "lengths" in inputs else self.model)(**self.on_device(inputs))
-        return getattr(output, "logits", output).float().softmax(1)
+        return getattr(output, "logits", output).float()
+
+    def logits_of_all(self, rows: Dataset) -> NDArray[np.float32]:
+        progress, parts = Progress("scoring row", len(rows), keep=False), []
+        for batch in rows.with_format("arrow").iter(BATCH_SIZE):
+            parts.append(self.logits(batch.to_pylist()).cpu().numpy())
+            progress.update(min(len(parts) * BATCH_SIZE, len(rows)))
+        return np.concatenate(parts)
+
+    def answer_texts(self, data: str, answers: Sequence[str], answer: Answer) -> Predictions:
+        given = self.reading.get("text_column")
+        texts = open_texts(data, self.text_columns, self.options_for(data), given, self.label_column)
+        return answer_each_row(*texts, answers, answer)
 
     @cached_property
     def label_names(self) -> list[str]:
@@ -105,11 +87,11 @@ class TextClassifier(Task):
         return AutoTokenizer.from_pretrained(self.folder.model, trust_remote_code=False)
 
     @property
-    def _text_columns(self) -> list[str]:
+    def text_columns(self) -> list[str]:
         return self.results.get("text_columns", ["text"])
 
     @property
-    def _label_column(self) -> str | None:
+    def label_column(self) -> str | None:
         return self.reading.get("label_column") or self.results.get(
             "label_column", self.settings.get("label_column")
         )
@@ -124,6 +106,42 @@ class TextClassifier(Task):
         tokens = self._tokenizer(*texts, truncation=True, padding=True, return_tensors="pt")
         return {name: value for name, value in tokens.items() if not wanted or name in wanted}
 
+
+class TextClassifier(TextModel):
+    def evaluate(self, data: str) -> Evaluation:
+        find = class_finder(self.label_names, given_names(self.settings.get("missing_labels")))
+
+        def find_class(label: str) -> int | None:
+            is_as_written = self.results["format_version"] > 1 or label in self.label_names
+            return find(label if is_as_written else as_in_format_1(label))
+
+        new, score = self.rows_to_score(data, _TextsToScore(self, find_class)), self._metrics()
+        predicted = self.logits_of_all(new.rows).argmax(1)
+        return Evaluation(score(predicted, new.rows["label"][:]), len(predicted), new.left_out, new.history)
+
+    def predict(self, data: str) -> Predictions:
+        top = min(self.reading.get("top_labels", 1), len(self.label_names))
+        automation = self.results.get("automation")
+
+        def answer(rows: list[Row]) -> Iterator[list[Any]]:
+            confidences, classes = self.probabilities(rows).sort(descending=True, stable=True)
+            for own, indices in zip(confidences[:, :top].tolist(), classes[:, :top].tolist(), strict=True):
+                pairs = zip(indices, own, strict=True)
+                cells = [cell for index, each in pairs for cell in (self.label_names[index], round(each, 4))]
+                if automation:
+                    is_sure = automation["threshold"] is not None and own[0] >= automation["threshold"]
+                    cells.insert(2, "no" if is_sure else "yes")
+                yield cells
+
+        others = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "confidence")]
+        return self.answer_texts(
+            data, ["label", "confidence", *["needs_review"] * bool(automation), *others], answer
+        )
+
+    def probabilities(self, rows: list[Row]) -> torch.Tensor:
+        """(rows, classes)."""
+        return self.logits(rows).softmax(1)
+
     def _metrics(self) -> ClassificationMetrics:
         try:
             return ClassificationMetrics(self.label_names, self.settings.get("extra_metrics") or ())
@@ -132,29 +150,30 @@ class TextClassifier(Task):
             return ClassificationMetrics(self.label_names)
 
 
-class _TextsToScore(TextLayout):
-    """The model's columns and classes are known, so each label is checked as it is read."""
+class KnownColumns(TextLayout):
+    """For rows to score, whose columns should be like those that the model trained on."""
 
-    def __init__(
-        self,
-        text_column: TextColumns,
-        label_column: str | None,
-        is_label_given: bool,
-        reads: list[str],
-        find_class: Callable[[str], int | None],
-    ) -> None:
-        super().__init__(text_column, label_column)
-        self._is_label_given, self._reads, self._find_class = is_label_given, reads, find_class
+    def __init__(self, task: TextModel) -> None:
+        super().__init__(task.reading.get("text_column"), task.label_column)
+        self.is_label_given, self._reads = "label_column" in task.reading, task.text_columns
 
     def header_names(self) -> list[str]:
         return [*(part for name in self._reads for part in name.split(JOINED)), *super().header_names()]
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
-        if (label := self.label_column) and not self._is_label_given:
+        if (label := self.label_column) and not self.is_label_given:
             self.label_column = None if label.startswith("column ") else table.find(label)
         others = [name for name in table.columns + table.nested_columns if name != self.label_column]
         self.text_column = columns_like(self._reads, table, others, self.text_column)
         return super().choose_columns(table, trained_on)
+
+
+class _TextsToScore(KnownColumns):
+    """The model's classes are known, so each label is checked as it is read."""
+
+    def __init__(self, task: TextModel, find_class: Callable[[str], int | None]) -> None:
+        super().__init__(task)
+        self._find_class = find_class
 
     def check_label(self, spelling: str) -> None:
         if self._find_class(spelling) is None:

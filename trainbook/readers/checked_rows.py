@@ -144,6 +144,13 @@ class CheckedRows:
                     writer.write_batch(self._layout.as_stored(batch.take(chosen[first:last] - start)))
                 start += len(batch)
 
+    def write_places(self, file: Path, rows: pd.Index) -> None:
+        schema = pa.schema([("place", pa.string())])
+        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
+            for start in range(0, len(rows), _BATCH_ROWS):
+                places = list(map(self.where, rows[start : start + _BATCH_ROWS]))
+                writer.write_batch(pa.record_batch([places], schema=schema))
+
     def _values(self, tables: dict[str, list[Table]]) -> Iterator[list[Any]]:
         names = self._schema.names
         for split, shards in tables.items():

@@ -78,7 +78,7 @@ def choose_columns(
     if len(table.columns + table.nested_columns) == 1:
         fixes = ["Each row needs a text and a label. Set separator to what is between them, or to 'first space'."]
     elif label is None and sum({*map(class_of, _values(table, each))} == {"0", "1"} for each in others) > 1:
-        fixes.append("Several columns of 0 and 1 are tags, and a classifier learns one such column at a time.")
+        fixes.append("Several columns of 0 and 1 are tags. To learn them all at once, run tags_and_scores.")
     raise table.ask(f"Cannot tell which columns of {table.source} to use.", " ".join(fixes))
 
 

@@ -19,8 +19,10 @@ from trainbook.readers.class_checks import MOST_CLASSES_LISTED, check_classes, d
 from trainbook.readers.columns import TextColumns, choose_columns, given_column, given_names, holds_prose
 from trainbook.readers.fields import Field, SkipRow, single
 from trainbook.readers.layout import Columns, Layout, hash_of
-from trainbook.readers.rows import read_rows
+from trainbook.readers.rows import SplitRows, read_rows
+from trainbook.readers.splits import Splitting
 from trainbook.readers.tables.table import JOINED, Row, Table
+from trainbook.readers.token_budget import TokenBudget
 from trainbook.settings.reading import RowOptions
 from trainbook.storage.limits import MOST_CLASSES
 
@@ -44,6 +46,7 @@ class LabelledTexts:
     label_column: str
     test_copies: datasets.Dataset
     history: History
+    places: datasets.Dataset
 
 
 def read_labelled_texts(
@@ -59,17 +62,19 @@ def read_labelled_texts(
     join_columns: TextColumns = None,
     missing_labels: str | Sequence[str] | None = None,
     labels_are_classes: bool = False,
+    token_budget: int | str = "all",
+    max_length: int = 512,
     **options: Unpack[RowOptions],
 ) -> LabelledTexts:
     """As `read_rows` does, with columns that are found by their names or by what they hold.
 
     `join_columns` are read as one text. Rows with one of the `missing_labels` are skipped. `labels_are_classes`
     takes each value for a class, though it may look like a score, a list of tags or the mark of no label.
+    A limit of `auto` takes as many rows as fit `token_budget`, if each is cut to `max_length` tokens.
     """
-    if join_columns and text_column:
-        raise TrainbookError("Set either text_column, for one text or a pair, or join_columns, and not both.")
     taken = [options.get("group_column"), options.get("time_column")]
     layout = TextLayout(text_column, label_column, join_columns, missing_labels, labels_are_classes, taken)
+    layout.budget = TokenBudget(token_budget, max_length)
     read = read_rows(
         data,
         layout,
@@ -80,6 +85,10 @@ def read_labelled_texts(
         max_eval_examples=max_eval_examples,
         **options,
     )
+    return as_labelled_texts(read)
+
+
+def as_labelled_texts(read: SplitRows) -> LabelledTexts:
     return LabelledTexts(
         splits=read.splits,
         label_names=read.facts["label_names"],
@@ -91,6 +100,7 @@ def read_labelled_texts(
         label_column=read.columns["label"],
         test_copies=read.test_copies,
         history=read.history,
+        places=read.places,
     )
 
 
@@ -98,6 +108,7 @@ class TextLayout(Layout):
     """A label stays as it is spelt until all are read, since only then are the classes known."""
 
     noun = "text"
+    budget = TokenBudget()
 
     def __init__(
         self,
@@ -108,6 +119,8 @@ class TextLayout(Layout):
         are_classes: bool = False,
         taken: Sequence[str | None] = (),
     ) -> None:
+        if join_columns and text_column:
+            raise TrainbookError("Set either text_column, for one text or a pair, or join_columns, and not both.")
         label = Field("label", convert=_spelling_of, default="", role="target")
         super().__init__([Field("text"), label], check_row=self._check_row)
         self.text_column, self.label_column = text_column, label_column
@@ -135,7 +148,10 @@ class TextLayout(Layout):
 
     def marks(self, row: Row) -> dict[str, Any]:
         *texts, label = row.values()
-        return {"hash": hash_of("\0".join(texts).lower()), "label": label}
+        return {"hash": hash_of("\0".join(texts).lower()), "label": label, "tokens": self.budget.tokens_in(texts)}
+
+    def limit(self, splitting: Splitting, index: pd.DataFrame) -> Splitting:
+        return self.budget.limit(splitting, index)
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
         spellings = rows.index["label"].value_counts().to_dict()
@@ -180,7 +196,10 @@ class TextLayout(Layout):
                     f"{other!r} is text too. To read both as one, set join_columns to {[other, *texts]}."
                 )
         chosen = f"{'pairs of ' * (len(texts) > 1)}texts from {' and '.join(map(repr, texts))}"
-        return f"{chosen}, {len(self._names)} classes from {self.label_column!r}"
+        return f"{chosen}, {self.describe_labels()}"
+
+    def describe_labels(self) -> str:
+        return f"{len(self._names)} classes from {self.label_column!r}"
 
     def as_stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With each label as its class's number."""
@@ -213,7 +232,8 @@ class TextLayout(Layout):
         if not self.are_classes and (what := why_not_classes(spellings)):
             raise TrainbookError(
                 f"{where}column {self.label_column!r} holds {what}, and a classifier gives each text one class. "
-                "Set label_column to a column of classes, or set labels_are_classes to true if each value is one."
+                "Run tags_and_scores on this data, or set label_column to a column of classes, or set "
+                "labels_are_classes to true if each value is one."
             )
 
     def number_of(self, spelling: str) -> int | None:
@@ -224,6 +244,9 @@ def _spelling_of(value: Any) -> str:
     """Labelling tools put even one label in a list, and repeat it for each labeller who chose it."""
     if isinstance(value, list):
         if len(labels := {str(single(each)) for each in value}) > 1:
-            raise ValueError(f"holds a list of tags, {value!r:.80}, and a classifier gives each text one class.")
+            raise ValueError(
+                f"holds a list of tags, {value!r:.80}, and a classifier gives each text one class. "
+                "Run tags_and_scores on this data."
+            )
         value = "".join(labels)
     return unicodedata.normalize("NFC", str(single(value))).encode(errors="replace").decode()

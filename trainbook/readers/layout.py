@@ -16,6 +16,7 @@ from trainbook.readers.checked_rows import CheckedRows, Example, Report
 from trainbook.readers.columns import column_for
 from trainbook.readers.fields import Field, SkipRow
 from trainbook.readers.sources import checksum_of
+from trainbook.readers.splits import Splitting
 from trainbook.readers.tables import Table
 from trainbook.readers.tables.table import Row, Rows, is_blank, value_in
 from trainbook.storage.text_files import Watch
@@ -129,6 +130,13 @@ class Layout:
     def check_all(self, data: str, rows: CheckedRows) -> None:
         """What takes all the rows to judge, before they are split for training. It may drop some of them."""
         rows.count_copies(self.noun)
+
+    def check_new(self, data: str, rows: CheckedRows) -> None:
+        """The same, for rows on which a saved model is to be scored."""
+
+    def limit(self, splitting: Splitting, index: pd.DataFrame) -> Splitting:
+        """With any limits on the splits' sizes that depend on the rows."""
+        return splitting
 
     def groups(self, index: pd.DataFrame) -> pd.Series | None:
         """What stays in one split, if that is more than a row and its copies."""

@@ -21,7 +21,7 @@ from trainbook.storage.cache import cached_folder
 from trainbook.storage.code_version import version_of_code
 from trainbook.storage.files import read_json, write_json
 
-_UNSPLIT, _SUMMARY, _HASHES = "unsplit.arrow", "summary.json", "hashes.npz"
+_UNSPLIT, _SUMMARY, _HASHES, _PLACES = "unsplit.arrow", "summary.json", "hashes.npz", "places.arrow"
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,13 @@ class SplitRows:
     `rows` counts each split, the `unused` rows past a limit, the `skipped` ones, and any `overlap`: held-out rows
     that the model trains on too, which are in no split. Those of the data's own test split are `test_copies`.
     `report` counts why rows were skipped, and the copies. `facts` has what the layout found out.
+    `places` says where each training row stands in the user's files, in a column of that name.
     """
 
     splits: datasets.DatasetDict
     test_copies: datasets.Dataset
     history: History
+    places: datasets.Dataset
     rows: dict[str, int]
     unused_training_rows: int
     fingerprint: str
@@ -92,12 +94,14 @@ def read_rows(
             splits[name] = splits[name].select(np.delete(np.arange(len(splits[name])), copies))
     with np.load(folder / _HASHES) as hashes:
         history = replace(earlier.reading(*summary["columns"]), **hashes)
-    return SplitRows(datasets.DatasetDict(splits), test_copies, history, **summary["result"])
+    places = datasets.Dataset.from_file(str(folder / _PLACES))
+    return SplitRows(datasets.DatasetDict(splits), test_copies, history, places, **summary["result"])
 
 
 def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path) -> NewRows:
     """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`."""
     rows = _checked_rows(data, open_source(data, options, layout.header_names()), layout, earlier, {}, folder)
+    layout.check_new(data, rows)
     say("\n".join([f"Read {len(rows.index):,} rows: {rows.describe_columns() or data}.", *rows.report.lines]))
     is_trained = earlier.includes(rows.index["hash"])
     left_out = {"trained_on": int(is_trained.sum())}
@@ -132,7 +136,7 @@ def _prepare(
     rows.refuse_many_skipped(splitting.data, most_skipped)
     layout.check_all(splitting.data, rows)
     rows.refuse_many_skipped(splitting.data, most_skipped)  # a layout may have skipped more
-    splits = splitting.split(rows.index, earlier, rows.report.tell, layout.groups)
+    splits = layout.limit(splitting, rows.index).split(rows.index, earlier, rows.report.tell, layout.groups)
     if (groups := rows.index.get("given_group")) is not None:
         is_seen = (
             groups.isin(splits.kept["train"]["given_group"]) & (groups != "") & (rows.index["split"] != "train")
@@ -153,6 +157,7 @@ def _prepare(
 
     for name in SPLITS:
         rows.write(folder / f"{name}.arrow", splits.drawn[name].index)
+    rows.write_places(folder / _PLACES, splits.drawn["train"].index)
     (folder / _UNSPLIT).unlink()
     np.savez(
         folder / _HASHES, own=splits.history.own, validation=splits.history.validation, test=splits.history.test

@@ -8,6 +8,7 @@ from typing import Any
 
 _MADE_UP_SAMPLES = {
     "sample:reviews": "model-written",
+    "sample:feedback": "model-written",
     "sample:questions": "model-written",
     "sample:tasks": "model-written",
     "sample:leaves": "program-drawn",

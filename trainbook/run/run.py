@@ -4,11 +4,16 @@ import inspect
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
+from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from trainbook import workers
 from trainbook.errors import RunFolderError
@@ -23,13 +28,14 @@ from trainbook.settings import Settings
 from trainbook.settings.inferred import settings_class
 from trainbook.settings.reading import settings_for
 from trainbook.storage import publishing, run_folder
-from trainbook.storage.files import write_whole
+from trainbook.storage.files import write_whole, writing_whole
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
 
 T = TypeVar("T")
 Metrics = Mapping[str, Any]
 Recipe = Mapping[str, Any]
+Arrays = dict[str, NDArray[Any]]
 
 
 class Run:
@@ -47,6 +53,7 @@ class Run:
         self.device = arguments.device
         self.precision = "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32"
         self.steps = 0
+        self.was_finished = False  # whether `train` found the run finished, and loaded its saved model
         self.seconds_per_step: float | None = None  # known once this process has trained
         self.trial: Trial | None = None  # what a saved model is checked on, known once `train` is called
         self.adapter_weights: dict[str, torch.Tensor] = {}  # of a PEFT model, known once it is trained
@@ -55,6 +62,8 @@ class Run:
         self._task: dict[str, Any] = {}
         self.task_source: str | None = None
         self.data: dict[str, Any] = {}
+        self._settled: list[str] = []
+        self._fitted: dict[str, Arrays] = {}
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
         if settings.publish and self.is_main:
             publishing.reserve(self.folder, settings.publish)
@@ -111,6 +120,28 @@ class Run:
         """For slow work, such as a baseline, that a machine's workers should not each repeat. All must call it."""
         return workers.once_per_machine(function, *args, **kwargs)
 
+    def settle(self, **chosen: Any) -> Any:
+        """Replace settings that only the data can decide, such as the model for its language. Returns them all."""
+        self.settings = self.settings.model_copy(update=chosen)
+        self._settled = sorted({*self._settled, *chosen})
+        if self.is_main and self._continues:
+            self.folder.refuse_other_settings(self.notebook, self._binding_settings(), are_settled=True)
+        return self.settings
+
+    def fit_once(self, function: Callable[[], Mapping[str, Any]]) -> Arrays:
+        """For arrays that are fitted to the training rows before the first step. All workers must call it.
+
+        They are kept with the run, so that a resumed run starts from the very same ones, on any machine.
+        """
+        name = function.__name__
+        arrays = workers.on_main(self._fitted_before, name)
+        if arrays is None:
+            arrays = workers.gather({key: np.asarray(value) for key, value in function().items()})[0]
+        self._fitted[name] = arrays
+        if self.history:
+            self.history = replace(self.history, needs_steps=False)
+        return arrays
+
     def record_data(
         self, source: str, rows: Mapping[str, int], fingerprint: str, history: History | None = None
     ) -> None:
@@ -120,7 +151,7 @@ class Run:
         """
         self.data = {"source": source, "rows": dict(rows), "fingerprint": fingerprint}
         self.history = history
-        if self.is_main and self.settings.output_dir is not None and self.folder.holds_training:
+        if self.is_main and self._continues:
             self._refuse_other_data()
 
     def record_task(self, task: type, **functions: Callable[..., Any]) -> None:
@@ -178,11 +209,23 @@ class Run:
             if difference:
                 raise RunFolderError(f"{self.folder.path} holds a run with {difference}. {self.folder.way_out}")
         if not self.folder.holds_training:
-            self.folder.remember(
-                notebook=self.notebook, settings=self._binding_settings(), data=self.data, recipe=recipe
-            )
+            facts = {"notebook": self.notebook, "settings": self._binding_settings(), "settled": self._settled}
+            self.folder.remember(**facts, data=self.data, recipe=recipe)
             write_whole(self.folder.code, self.cells.code())
+            for name, arrays in self._fitted.items():
+                with writing_whole(self.folder.fitted(name), encoding=None) as file:
+                    np.savez(file, allow_pickle=False, **arrays)
         return self.folder.path
+
+    @property
+    def _continues(self) -> bool:
+        return self.settings.output_dir is not None and self.folder.holds_training
+
+    def _fitted_before(self, name: str) -> Arrays | None:
+        if self._continues:
+            with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(self.folder.fitted(name)) as stored:
+                return dict(stored)
+        return None
 
     def _capture_task(self) -> None:
         latest = {
@@ -198,7 +241,7 @@ class Run:
             say(f"New run folder. To resume it after a stop, run again with: -p output_dir {folder.path}")
         elif folder.holds_training:
             try:
-                folder.refuse_other_settings(self.notebook, self._binding_settings())
+                folder.refuse_other_settings(self.notebook, self._binding_settings(), are_settled=False)
             except RunFolderError:
                 run_folder.release()
                 raise

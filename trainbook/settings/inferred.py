@@ -22,6 +22,8 @@ _USUAL: dict[str, tuple[Any, Any]] = {
     "header": (Header, None),
     "text_column": (str | list[str] | None, None),
     "join_columns": (str | list[str] | None, None),
+    "tag_columns": (str | list[str] | None, None),
+    "tag_separator": (str | None, None),
     "missing_labels": (str | list[str] | None, None),
     "labels_are_classes": (bool, False),
     "max_skipped_share": (Share, MOST_SKIPPED_SHARE),

@@ -30,6 +30,7 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.predictions = self.path / "predictions.json"
         self.predictions_csv = self.path / "predictions.csv"
+        self.suspect_labels = self.path / "suspect_labels.csv"
         self.log = self.path / "log.jsonl"
         self.model = self.path / "model"
         self.draft_model = self.path / ".model.partial"
@@ -54,6 +55,10 @@ class RunFolder:
             return folder
         raise AssertionError("unreachable")
 
+    def fitted(self, name: str) -> Path:
+        """Where `Run.fit_once` keeps what the function of this name returned."""
+        return self.path / f"{name}.npz"
+
     @property
     def is_finished(self) -> bool:
         return self.results.exists()
@@ -74,12 +79,21 @@ class RunFolder:
     @property
     def way_out(self) -> str:
         """What to do when this folder's run is not the one that the notebook describes."""
-        if self.is_finished or self.recorded()["format_version"] == FORMAT_VERSION:
+        if not self._is_from_earlier_release:
             return ANOTHER_FOLDER
+        if self.is_finished:
+            return (
+                "An earlier release made it. trainbook predict and trainbook evaluate take it as it is, and "
+                f"CHANGELOG.md shows how to run that release's notebook on it. {ANOTHER_FOLDER}"
+            )
         return (
             "An earlier release began it. To finish it, give `trainbook run` the path of that release's notebook, "
             f"or set the parameter that reads its data as before. CHANGELOG.md shows both. {ANOTHER_FOLDER}"
         )
+
+    @property
+    def _is_from_earlier_release(self) -> bool:
+        return bool(self.recorded()["format_version"] < FORMAT_VERSION)
 
     def claim(self) -> None:
         """Take the folder for this process, until `release` or the process ends."""
@@ -126,11 +140,13 @@ class RunFolder:
     def remember(self, **entries: Any) -> None:
         write_json(self.record, self.recorded() | entries)
 
-    def refuse_other_settings(self, notebook: str, settings: Mapping[str, Any]) -> None:
+    def refuse_other_settings(self, notebook: str, settings: Mapping[str, Any], are_settled: bool) -> None:
+        """Until they `are_settled`, those that the run chose from its data are not compared."""
         recorded = self.recorded()
         if recorded.get("notebook") != notebook:
             raise RunFolderError(f"{self.path} holds a run of {recorded.get('notebook')}. {ANOTHER_FOLDER}")
-        before = recorded["settings"]
+        open_names = [] if are_settled else recorded.get("settled", [])
+        before = {name: value for name, value in recorded["settings"].items() if name not in open_names}
         # A later release may add or free a parameter, and old folders must still open. The dotted names
         # are training_args keys, where absence is itself a value.
         names = [name for name in before | dict(settings) if "." in name or (name in before and name in settings)]
@@ -140,10 +156,9 @@ class RunFolder:
             if before.get(name) != settings.get(name)
         ]
         if changes:
-            raise RunFolderError(
-                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
-                "Restore them to continue that run, or choose another output_dir."
-            )
+            fix = "Restore them to continue that run, or choose another output_dir."
+            fix = self.way_out if self._is_from_earlier_release else fix
+            raise RunFolderError(f"{self.path} holds a run with other settings: {'; '.join(changes)}. {fix}")
 
     def _refuse_foreign(self) -> None:
         if not self.path.exists():

@@ -95,7 +95,8 @@ def train(
     run.folder = RunFolder(path)
     if start:
         _require_on_all_workers(start, "config.json" if start == run.folder.model else MANIFEST)
-    if start == run.folder.model:
+    run.was_finished = start == run.folder.model
+    if start and run.was_finished:
         say(f"{run.folder.path} is already finished: training nothing, and reporting on its saved model.")
         if has_adapters(model):
             model.load_state_dict(load_file(start / ADAPTER_WEIGHTS), strict=False)
