@@ -32,7 +32,7 @@ def measure(name: str, goal: Goal, parameters: dict[str, Any]) -> str:
     def validate(model: Any) -> dict[str, float]:
         nonlocal steps, seconds, started
         steps, seconds = min(steps + goal.check_every, notebook["run"].steps), seconds + now() - started
-        ((metric, score),) = notebook["validate"](model).items()
+        metric, score = next(iter(notebook["validate"](model).items()))
         if score <= goal.score if goal.lower_is_better else score >= goal.score:
             raise _Reached(f"validation {metric} of {score:.3f} after {steps:,} steps and {seconds:.0f} s")
         started = now()

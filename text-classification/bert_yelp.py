@@ -54,10 +54,10 @@ output_dir = None  # None is a new folder under runs/; an unfinished run's folde
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the rows, the new weights and dropout
-batch_size = None  # texts per step, over all the workers together
+batch_size = None  # texts per step, over all the workers together; auto is 32 for many short texts, or 16
 learning_rate = None  # the peak rate of the encoder's top layer
 head_learning_rate = None  # the peak rate of the output layer
-epochs = None  # a number, or auto for three: more on few rows, and fewer past token_budget
+epochs = None  # a number, or auto for two to six by the rows and labels, but within token_budget
 max_steps = None  # replaces epochs; 0 scores the model that training would start from
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
@@ -92,15 +92,15 @@ PRESETS = {
     #                      sample            laptop      full
     "data":               ("sample:reviews", YELP,       YELP),
     "model":              (MINI_BERT,        SMALL_BERT, "google-bert/bert-base-cased"),
-    "token_budget":       (1_000_000,        1_000_000,  "all"),
+    "token_budget":       (750_000,          750_000,    "all"),
     "max_train_examples": ("auto",           "auto",     "all"),
     "max_eval_examples":  ("auto",           "auto",     "all"),
     "max_length":         (64,               192,        512),
     "keep_ending":        (True,             True,       True),
     "class_weights":      (False,            False,      False),
-    "batch_size":         (16,               32,         32),
+    "batch_size":         (16,               "auto",     32),
     "epochs":             (3,                "auto",     3),
-    "learning_rate":      (3e-4,             1.5e-4,     5e-5),
+    "learning_rate":      (3e-4,             1e-4,       5e-5),
     "head_learning_rate": (1e-3,             1e-3,       1e-4),
     "save_steps":         (100,              100,        2000),
 }
@@ -148,7 +148,7 @@ from trainbook.training import train
 
 # %%
 allowed = {"max_length": at_least(4), "target_accuracy": between(0.0, 1.0)}
-allowed |= {"max_train_examples": at_least(1), "max_eval_examples": at_least(1)}
+allowed |= dict.fromkeys(["batch_size", "max_train_examples", "max_eval_examples"], at_least(1))  # or auto
 run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed)
 settings = run.settings
 
@@ -294,6 +294,7 @@ for name, rows in splits.items():
     tokens[name] = map_rows(f"tokenizing {name}", rows, tokenize, cut_to=cut_to, keep_ending=settings.keep_ending)
 lengths, uncut_lengths = (np.array(tokens["train"][column][:]) for column in ("length", "uncut_length"))
 say(f"{np.mean(uncut_lengths > limit):.1%} of the training texts are cut to max_length, {limit} tokens.")
+settings = run.settle(batch_size=texts.plan_batch_size(settings, lengths))
 
 # %% [markdown]
 # ## What padding would cost
@@ -406,6 +407,9 @@ del untrained
 # Cross-entropy is the negative log of the probability that the model gave the right class. An even guess among
 # five classes has a loss of log 5, which is 1.61.
 #
+# Fine-tuning adds *label smoothing*: its target is 0.9 on the right class, with the other 0.1 spread over all the
+# classes. That stops the model from pushing ever harder on the rows that it has right already.
+#
 # The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
 #
@@ -417,15 +421,17 @@ rarity = np.ones(len(label_names), np.float32)
 rarity[classes] = counts.mean() / counts  # 1 on average over the rows
 
 
-def loss_of(logits: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    weights = torch.tensor(rarity).to(logits, non_blocking=True) if settings.class_weights else None
-    return cross_entropy(logits, truth, weights, reduction="sum")
+def loss_of(logits: torch.Tensor, truth: torch.Tensor, smoothing: float = 0) -> torch.Tensor:
+    losses = cross_entropy(logits, truth, reduction="none", label_smoothing=smoothing)  # (texts,)
+    if settings.class_weights:
+        losses = losses * torch.tensor(rarity).to(logits, non_blocking=True)[truth]
+    return losses.sum()
 
 
 def summed_loss(classifier: PreTrainedModel, batch: Batch) -> torch.Tensor:
     inputs = {name: value for name, value in batch.items() if name != "labels"}
     logits = classifier(**inputs).logits  # (texts, classes)
-    return loss_of(logits.float(), batch["labels"])
+    return loss_of(logits.float(), batch["labels"], smoothing=0.1)
 
 
 # %% [markdown]
@@ -464,7 +470,7 @@ def linear_probe() -> dict[str, np.ndarray]:
     started = time.monotonic()
     features = {"train": texts.features_of(classifier, rows, collate, run.precision)}  # (texts, width)
     found = {"seconds_per_token": (time.monotonic() - started) / lengths[fitting_rows].sum()}
-    features |= {name: texts.features_of(classifier, tokens[name], collate) for name in held_out}
+    features |= {name: texts.features_of(classifier, tokens[name], collate, run.precision) for name in held_out}
 
     probe = choose_probe(features)
     found |= {name: probe(features[name]) for name in held_out}  # logits, (texts, classes)
@@ -541,7 +547,7 @@ def validate(classifier: PreTrainedModel) -> dict[str, float]:
     return scores_of(predict_logits(classifier, tokens["validation"], collate, settings.batch_size))
 
 
-auto_epochs = texts.plan_epochs(settings, lengths)
+auto_epochs = texts.plan_epochs(settings, lengths, len(label_names))
 texts.say_expected_time(settings, lengths, auto_epochs, probe["seconds_per_token"])
 
 # %% [markdown]
@@ -577,7 +583,7 @@ if reviews.unused_training_rows and run.seconds_per_step:
 # ## Confidences that mean what they say
 #
 # Of the answers that a model gives with a probability of 0.8, eight in ten should be right. A fine-tuned model is
-# usually surer than that. *Temperature scaling* divides all the logits by one number, the one that gives the
+# seldom that exact. *Temperature scaling* divides all the logits by one number, the one that gives the
 # lowest validation loss. No answer changes. We divide the last layer's weights by it, so the saved model is
 # calibrated too.
 
@@ -592,7 +598,7 @@ losses = [
 temperature = 1.0 if run.was_finished else float(temperatures[np.argmin(losses)])  # a saved model has had its turn
 cooled = {name: weight / temperature for name, weight in trained_layer.state_dict().items()}
 texts.output_layer(classifier).load_state_dict(cooled)
-print(f"The temperature is {temperature:.2f}. Above 1, the model was too sure of itself.")
+print(f"The temperature is {temperature:.2f}. Above 1 the model was too sure, and below 1 too modest.")
 
 # %% [markdown]
 # ## The score
@@ -602,7 +608,8 @@ print(f"The temperature is {temperature:.2f}. Above 1, the model was too sure of
 # `within_one` forgives a miss by one star.
 
 # %%
-logits = {name: predict_logits(classifier, tokens[name], collate, settings.batch_size) for name in held_out}
+logits = {"validation": raw_logits / temperature}
+logits["test"] = predict_logits(classifier, tokens["test"], collate, settings.batch_size)
 truth, predicted = labels["test"], logits["test"].argmax(1)
 scores = {"fine-tuned": score(predicted, truth)}
 scores |= {name: score(answers["test"], truth) for name, answers in baselines.items()}

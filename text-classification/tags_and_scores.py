@@ -52,10 +52,10 @@ output_dir = None  # None is a new folder under runs/; an unfinished run's folde
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
 seed = 0  # decides the splits, the order of the rows and dropout
-batch_size = None  # texts per step, over all the workers together
+batch_size = None  # texts per step, over all the workers together; auto is 32 for many short texts, or 16
 learning_rate = None  # the peak rate of the encoder's top layer
 head_learning_rate = None  # the peak rate of the output layer
-epochs = None  # a number, or auto for three: more on few rows, and fewer past token_budget
+epochs = None  # a number, or auto for two to six by the rows and labels, but within token_budget
 max_steps = None  # replaces epochs; 0 scores the model that training would start from
 save_steps = None  # steps between checkpoints
 dropout = None  # None keeps the model's rates; 0 turns all of it off
@@ -84,13 +84,13 @@ PRESETS = {
     #                      sample             laptop      full
     "data":               ("sample:feedback", EMOTIONS,   EMOTIONS),
     "model":              (MINI_BERT,         SMALL_BERT, "google-bert/bert-base-cased"),
-    "token_budget":       (1_000_000,         1_000_000,  "all"),
+    "token_budget":       (750_000,           750_000,    "all"),
     "max_train_examples": ("auto",            "auto",     "all"),
     "max_eval_examples":  ("auto",            "auto",     "all"),
     "max_length":         (64,                192,        512),
-    "batch_size":         (16,                32,         32),
+    "batch_size":         (16,                "auto",     32),
     "epochs":             (3,                 "auto",     3),
-    "learning_rate":      (2e-4,              1.5e-4,     5e-5),
+    "learning_rate":      (2e-4,              1e-4,       5e-5),
     "head_learning_rate": (1e-3,              1e-3,       1e-4),
     "save_steps":         (100,               100,        2000),
 }
@@ -129,7 +129,7 @@ from trainbook.training import train
 
 # %%
 allowed = {"max_length": at_least(4), "label_kind": ["tags", "scores"]}
-allowed |= {"max_train_examples": at_least(1), "max_eval_examples": at_least(1)}
+allowed |= dict.fromkeys(["batch_size", "max_train_examples", "max_eval_examples"], at_least(1))  # or auto
 run = Run.from_notebook("tags_and_scores", globals(), PRESETS, allowed)
 settings = run.settings
 
@@ -284,6 +284,7 @@ tokens = {}
 for name, rows in splits.items():
     tokens[name] = map_rows(f"tokenizing {name}", rows, tokenize, cut_to=limit if name == "train" else None)
 lengths = np.array(tokens["train"]["length"][:])
+settings = run.settle(batch_size=texts.plan_batch_size(settings, lengths))
 
 # %% [markdown]
 # `problem_type` is saved with the model. It tells whoever loads it to apply a sigmoid to each output, or nothing.
@@ -382,7 +383,7 @@ def linear_probe() -> dict[str, np.ndarray]:
     started = time.monotonic()
     features = {"train": texts.features_of(predictor, rows, collate, run.precision)}  # (texts, width)
     found = {"seconds_per_token": (time.monotonic() - started) / lengths[fitting_rows].sum()}
-    features |= {name: texts.features_of(predictor, tokens[name], collate) for name in held_out}
+    features |= {name: texts.features_of(predictor, tokens[name], collate, run.precision) for name in held_out}
 
     probe = choose_probe(features)
     probe.write_into(texts.output_layer(predictor))
@@ -402,7 +403,7 @@ baselines = {"TF-IDF": tfidf, "frozen encoder": probe}
 def cosine_baseline() -> dict[str, np.ndarray]:
     some = fitting_rows[:: max(len(fitting_rows) // 500, 1)]  # enough to fit a line
     pairs = splits | {"train": splits["train"].select(some)}
-    cosines = {name: texts.cosine_similarities(settings.model, rows, run.device) for name, rows in pairs.items()}
+    cosines = {name: texts.cosine_similarities(run, rows) for name, rows in pairs.items()}
     line = Ridge(1e-6).fit(cosines["train"], targets["train"][some, 0])
     return {name: line.predict(cosines[name])[:, None] for name in held_out}
 
@@ -448,7 +449,7 @@ def validate(predictor: PreTrainedModel) -> dict[str, float]:
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
-auto_epochs = texts.plan_epochs(settings, lengths)
+auto_epochs = texts.plan_epochs(settings, lengths, len(label_names))
 texts.say_expected_time(settings, lengths, auto_epochs, probe["seconds_per_token"])
 
 # %%

@@ -56,8 +56,8 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
     assert results["data"]["rows"] == {"train": 200, "validation": 30, "test": 30, "unused": 40, "skipped": 1}
     assert (results["settings"]["preset"], results["steps"]) == (
         "laptop",
-        70,
-    )  # ten epochs, for a small file
+        78,
+    )  # six epochs, for a small file
     assert results["metrics"]["accuracy"] >= 0.9
     assert {"step", "loss", "learning_rate"} <= log_of("run")[0].keys()
     assert "bert takes the padding-free path" in done.stdout
@@ -89,7 +89,11 @@ def test_own_data_gives_a_model_that_plain_transformers_runs_alike(tickets, tiny
 
 
 def test_another_encoder_learns_on_the_padded_path(tickets, tiny_encoder):
-    parameters = tickets | {"model": tiny_encoder("electra"), "training_args": {"weight_decay": 0}}
+    parameters = tickets | {
+        "model": tiny_encoder("electra"),
+        "max_length": 64,
+        "training_args": {"weight_decay": 0},
+    }
     run_cells("bert_yelp", parameters, output=(printed := io.StringIO()))
     assert "electra takes the length-grouped padded path" in printed.getvalue()
     assert results_of("run")["metrics"]["accuracy"] >= 0.9
@@ -152,7 +156,8 @@ def noisy():
 
 
 def test_a_training_that_only_does_harm_leaves_the_probe(noisy, tiny_bert):
-    run_cells("bert_yelp", noisy | {"model": tiny_bert, "learning_rate": 3}, output=(printed := io.StringIO()))
+    harmful = {"model": tiny_bert, "learning_rate": 3, "training_args": {"bf16": False}}
+    run_cells("bert_yelp", noisy | harmful, output=(printed := io.StringIO()))
     results = results_of("run")
     assert "Keeping step 0" in printed.getvalue()
     assert results["metrics"] == results["other_baselines"]["frozen_encoder"]

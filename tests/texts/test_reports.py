@@ -72,8 +72,16 @@ def test_tfidf_reads_a_script_without_spaces_and_compares_pairs():
 
 
 @pytest.mark.parametrize(
-    ("rows", "length", "epochs"), [(100, 10, 10), (9000, 15, 3), (9000, 50, 2), (9000, 500, 1)]
+    ("rows", "length", "classes", "plan"),
+    [
+        (100, 10, 2, (16, 6)),
+        (9000, 15, 2, (32, 2)),
+        (9000, 15, 77, (32, 4)),
+        (9000, 50, 77, (32, 2)),
+        (9000, 190, 2, (16, 1)),
+    ],
 )
-def test_the_epochs_follow_the_rows_and_the_budget(rows, length, epochs):
-    settings = SimpleNamespace(batch_size=32, token_budget=1_000_000)
-    assert texts.plan_epochs(settings, [length] * rows) == epochs
+def test_the_plan_follows_the_rows_the_classes_and_the_budget(rows, length, classes, plan):
+    settings, lengths = SimpleNamespace(batch_size="auto", token_budget=1_000_000), [length] * rows
+    settings.batch_size = texts.plan_batch_size(settings, lengths)
+    assert (settings.batch_size, texts.plan_epochs(settings, lengths, classes)) == plan

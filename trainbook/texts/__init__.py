@@ -11,7 +11,7 @@ from trainbook.texts.heads import (
     output_layer,
 )
 from trainbook.texts.languages import choose_encoder
-from trainbook.texts.planning import baseline_rows, depth_of, plan_epochs, say_expected_time
+from trainbook.texts.planning import baseline_rows, depth_of, plan_batch_size, plan_epochs, say_expected_time
 from trainbook.texts.probes import PENALTIES, Probe, best_of, fit_probe, out_of_fold
 from trainbook.texts.reports import (
     automation,
@@ -47,6 +47,7 @@ __all__ = [
     "macro_f1",
     "out_of_fold",
     "output_layer",
+    "plan_batch_size",
     "plan_epochs",
     "plots",
     "regression_metrics",

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from trainbook.progress import format_duration, say
 from trainbook.settings import Settings
-from trainbook.training.planning import AUTO_STEPS, MOST_AUTO_EPOCHS, count_steps
+from trainbook.training.planning import count_steps
 
-USUAL_EPOCHS = 3
+SHORT_TEXT, FEW_ROWS = 64, 2000
+WANTED_STEPS, STEPS_PER_OUTPUT = 500, 14
+FEWEST_EPOCHS, MOST_EPOCHS = 2, 6
 MOST_BASELINE_ROWS = 100_000
 STEP_COST = 4  # a training step, in forward passes over the same tokens
 
@@ -21,11 +23,19 @@ def baseline_rows(count: int, seed: int) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(seed).permutation(count)[:MOST_BASELINE_ROWS])
 
 
-def plan_epochs(settings: Settings, lengths: ArrayLike) -> int:
-    """What `epochs="auto"` stands for: three, or more on few rows, but no more than fit `token_budget`."""
+def plan_batch_size(settings: Any, lengths: ArrayLike) -> int:
+    """Of `auto`: 32 is quicker, but long texts would not fit in 4 GB, and few rows would get too few steps."""
+    if settings.batch_size != "auto":
+        return int(settings.batch_size)
     lengths = np.asarray(lengths)
-    steps_per_epoch = math.ceil(len(lengths) / settings.batch_size)
-    wanted = min(max(math.ceil(AUTO_STEPS / steps_per_epoch), USUAL_EPOCHS), MOST_AUTO_EPOCHS)
+    return 32 if lengths.mean() <= SHORT_TEXT and len(lengths) >= FEW_ROWS else 16
+
+
+def plan_epochs(settings: Settings, lengths: ArrayLike, outputs: int) -> int:
+    """What `epochs="auto"` stands for: more for few rows or many classes, but no more than fit `token_budget`."""
+    lengths = np.asarray(lengths)
+    steps = max(WANTED_STEPS, STEPS_PER_OUTPUT * outputs)
+    wanted = int(np.clip(round(steps / math.ceil(len(lengths) / settings.batch_size)), FEWEST_EPOCHS, MOST_EPOCHS))
     affordable = wanted if settings.token_budget == "all" else settings.token_budget // int(lengths.sum())
     return max(min(wanted, affordable), 1)
 

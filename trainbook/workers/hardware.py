@@ -19,6 +19,11 @@ def fastest_precision(device: torch.device) -> str:
     return "fp32"
 
 
+def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
+    half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+    return torch.autocast(device.type, half, enabled=half is not None)
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
