@@ -184,7 +184,7 @@ folder = job.fetch(output_dir)
 shutil.copyfile(folder / "report.ipynb", folder / "training_report.ipynb")  # this notebook's may take its place
 results = json.loads((folder / "results.json").read_text())
 say(f"{results['workers']} workers took {results['steps']} steps.")
-plots.table(pd.DataFrame({"fine-tuned": results["metrics"], "TF-IDF": results["baseline"]}).T)
+plots.table(pd.DataFrame({"fine-tuned": results["metrics"], "baseline": results["baseline"]}).T)
 
 # %% [markdown]
 # There is one curve and not three, because each step's loss is that of the whole batch. With dropout off, it is

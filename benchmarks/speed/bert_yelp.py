@@ -38,6 +38,7 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
         notebook["config"],
         DataCollatorWithPadding(notebook["tokenizer"]),
         list(rows.select_columns(["input_ids", "label"])),
+        trains_word_vectors=False,  # as in the notebook
     )
     # Padded to 512, every batch costs the same, and on a CPU one of them takes longer than eight of ours.
     to_512 = DataCollatorWithPadding(notebook["tokenizer"], "max_length", 512)

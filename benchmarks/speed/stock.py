@@ -30,6 +30,7 @@ class StockTraining:
     attention: str = "sdpa"
     compiled: bool = False
     tuned: bool = False
+    trains_word_vectors: bool = True
     _model: Any = field(default=None, init=False)
 
     def __call__(self, seed: int, brief: bool = False) -> float:
@@ -65,6 +66,7 @@ class StockTraining:
         config = type(self.config).from_dict(self.config.to_dict(), attn_implementation=self.attention)
         model = load_model(self.model_class, self.source, config) if self.source else self.model_class(config)
         assert model.config._attn_implementation == self.attention
+        model.get_input_embeddings().requires_grad_(self.trains_word_vectors)
         if self.compiled:
             torch._dynamo.config.recompile_limit = 32  # T5 has several kinds of layer
             # Layer by layer compiles one graph for all of them, and so takes a minute and not ten.

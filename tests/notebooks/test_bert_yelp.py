@@ -155,11 +155,12 @@ def noisy():
     return {"data": "noisy.csv", "output_dir": "run", "max_steps": 4}
 
 
-def test_a_training_that_only_does_harm_leaves_the_probe(noisy, tiny_bert):
+def test_a_training_that_only_does_harm_leaves_the_probe(noisy, tiny_bert, capsys):
     harmful = {"model": tiny_bert, "learning_rate": 3, "training_args": {"bf16": False}}
-    run_cells("bert_yelp", noisy | harmful, output=(printed := io.StringIO()))
+    run_cells("bert_yelp", noisy | harmful)
     results = results_of("run")
-    assert "Keeping step 0" in printed.getvalue()
+    assert results["kept"]["step"] == 0
+    assert main(["compare", "run"]) == 0 and f"{results['kept']['score']:.3f}" in capsys.readouterr().out
     assert results["metrics"] == results["other_baselines"]["frozen_encoder"]
     assert results["metrics"]["accuracy"] > 0.85 and "NOT clearly ahead" in results["verdict"]
 

@@ -48,6 +48,8 @@ class _Run:
 
     @property
     def best(self) -> float:
+        if kept := self.results.get("kept"):  # which may be the model as it started, and then is not in the log
+            return float(kept["score"])
         return self.sign * (self.sign * self.validation).max()
 
 

@@ -82,6 +82,7 @@ def _facts(run: "Run") -> dict[str, Any]:
         "settings": settings | {"training_args": run.options},
         "data": run.data,
         "last_validation": _last_validation(run.folder.log),
+        "kept": run.kept,
         "workers": workers.count(),
         "device": {"type": run.device.type, "name": device_name(run.device)},
         "precision": run.precision,

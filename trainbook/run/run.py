@@ -53,6 +53,7 @@ class Run:
         self.device = arguments.device
         self.precision = "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32"
         self.steps = 0
+        self.kept: dict[str, Any] | None = None  # the step whose weights `train` kept, with its validation score
         self.was_finished = False  # whether `train` found the run finished, and loaded its saved model
         self.seconds_per_step: float | None = None  # known once this process has trained
         self.trial: Trial | None = None  # what a saved model is checked on, known once `train` is called

@@ -218,6 +218,7 @@ def _fit(
         run.seconds_per_step = summary.metrics["train_runtime"] / steps_taken
     if best.best is None:
         raise callbacks.diverged("no validation score was a finite number")
+    run.kept = best.best
     say("Keeping step {step}, with validation {metric} {score:.3f}.".format(**best.best))
     return best.weights
 
