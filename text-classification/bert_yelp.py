@@ -18,7 +18,7 @@
 # # Fine-tune BERT to rate reviews
 #
 # You will teach a pretrained BERT to read a review and predict its 1 to 5 stars, and find out whether it beats
-# two cheap baselines. Training starts from one of them, so it only has to improve on it. Then you will see how
+# two cheap baselines. One of them, a *linear probe*, is also where training starts. Then you will see how
 # many of the answers can go unchecked, and save a model that anyone can load. Set `data` to your own file, in any
 # language, and the same cells train a classifier for your own texts and labels. For several tags on a text, or a
 # number, see [`tags_and_scores`](tags_and_scores.ipynb).
@@ -82,6 +82,8 @@ max_skipped_share = 0.05  # reading stops if more of the rows than this lack a t
 
 # %% [markdown]
 # A preset is a column of this table. The small ones use a narrow BERT and cut the texts short, to suit a CPU.
+# Training time grows with the *tokens*, the words and pieces of words that the model reads. So `token_budget` sets
+# the size of the run: `auto` takes as many rows and epochs as fit it, and the reader says if it leaves rows out.
 
 # %%
 MINI_BERT, SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
@@ -205,7 +207,8 @@ plots.table(pd.DataFrame(examples, index=[label_names[index] for index in classe
 
 # %%
 multilingual = "FacebookAI/xlm-roberta-base" if settings.preset == "full" else SMALL_MULTILINGUAL
-encoder_name = texts.choose_encoder(splits["train"], settings.model, multilingual, may_switch=model is None)
+is_open = model is None and not (settings.predict and run.was_finished)  # a finished run has its model
+encoder_name = texts.choose_encoder(splits["train"], settings.model, multilingual, may_switch=is_open)
 settings = run.settle(model=encoder_name)
 tokenizer = load_tokenizer(settings.model)
 
@@ -366,9 +369,11 @@ run.record_task(TextClassifier, to_inputs=to_inputs)
 # The encoder turns each token into a vector. A *head* then turns one vector for the whole text into a *logit*, a
 # raw score, for each class. A stock head reads the first token's vector. The mean of all the tokens' vectors,
 # which is called *mean pooling*, is a better summary. `add_mean_pooling` gets it from stock parts: it appends one
-# more BERT layer, whose attention gives every token the same weight. So the saved model needs no code of ours.
+# more BERT layer, whose *attention*, the step in which a token takes a weighted mean of the others, gives them
+# all the same weight. So the saved model needs no code of ours.
 #
-# If `model` is a classifier that knows some of your classes by name, it keeps the head that it has.
+# If `model` is a classifier that knows most of your classes by name, it keeps the head and the pooling that it
+# has. Training then starts from those, and the probe below is only a baseline.
 #
 # Two parts of BERT do care where a text ends. Positions must restart at each text, and attention, the only
 # place where tokens meet, must not cross from one text into the next. `accept_packed` sees to both, and
@@ -407,8 +412,8 @@ del untrained
 # Cross-entropy is the negative log of the probability that the model gave the right class. An even guess among
 # five classes has a loss of log 5, which is 1.61.
 #
-# Fine-tuning adds *label smoothing*: its target is 0.9 on the right class, with the other 0.1 spread over all the
-# classes. That stops the model from pushing ever harder on the rows that it has right already.
+# Fine-tuning adds *label smoothing*: it takes 0.1 of the target from the right class, and spreads that evenly
+# over all the classes. That stops the model from pushing ever harder on the rows that it has right already.
 #
 # The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
@@ -477,7 +482,9 @@ def linear_probe() -> dict[str, np.ndarray]:
     if not keeps_head:
         probe.write_into(texts.output_layer(classifier))
 
-    unseen = texts.out_of_fold(features["train"], fitting_labels, len(label_names), loss_of, probe.penalty)
+    unseen = texts.out_of_fold(
+        features["train"], fitting_labels, len(label_names), loss_of, probe.penalty, rows["input_ids"]
+    )
     found["suggested"] = unseen.argmax(1)
     found["label_probability"] = softmax(unseen, axis=1)[np.arange(len(rows)), fitting_labels]
     return found | texts.head_weights(classifier)
@@ -532,7 +539,7 @@ schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 
 # ## Training
 #
 # The model is scored on validation before the first step and after each epoch, and the best weights are the ones
-# you get back. If fine-tuning does not help, you keep the probe.
+# you get back. If fine-tuning does not help, you keep what it started from.
 
 # %%
 score_name = "balanced_accuracy" if settings.class_weights else "accuracy"
@@ -595,10 +602,13 @@ losses = [
     cross_entropy(torch.tensor(raw_logits / each), validation_truth, label_smoothing=smoothing).item()
     for each in temperatures
 ]
-temperature = 1.0 if run.was_finished else float(temperatures[np.argmin(losses)])  # a saved model has had its turn
+temperature = (
+    1.0 if run.was_finished else float(temperatures[np.argmin(losses)])
+)  # a finished run's model has this in it
 cooled = {name: weight / temperature for name, weight in trained_layer.state_dict().items()}
 texts.output_layer(classifier).load_state_dict(cooled)
-print(f"The temperature is {temperature:.2f}. Above 1 the model was too sure, and below 1 too modest.")
+if not run.was_finished:
+    print(f"The temperature is {temperature:.2f}. Above 1 the model was too sure, and below 1 too modest.")
 
 # %% [markdown]
 # ## The score
@@ -623,7 +633,7 @@ plots.table(pd.DataFrame(scores).T)
 # %%
 baseline_answers = baselines[baseline_name]["test"]
 gain = interval(np.mean, predicted == truth, against=baseline_answers == truth)
-verdict = texts.verdict(gain, "accuracy", baseline_name, run)
+verdict = texts.verdict(gain, "accuracy", baseline_name, reviews.unused_training_rows)
 
 # %% [markdown]
 # Papers score a benchmark's whole test split, even where it has copies of training rows. If yours has any, here is
@@ -647,7 +657,8 @@ by_class = texts.scores_by_label(predicted, truth, label_names)
 plots.table(by_class.head(10))
 
 # %% [markdown]
-# Which classes are taken for which? Next to the diagonal, the model has the mood right and the strength wrong. Two
+# Which classes are taken for which? In a *confusion matrix* the right answers lie on the diagonal. With stars, a
+# mistake next to it has the mood right and the strength wrong. Two
 # classes that are often confused may need clearer definitions, or may really be one.
 
 # %%
@@ -679,8 +690,10 @@ plots.table(answers[truth != predicted].nlargest(5, "confidence"))
 
 # %%
 is_right = {name: logits[name].argmax(1) == labels[name] for name in held_out}
-uncalibrated = softmax(logits["test"] * temperature, axis=1).max(1)
-texts.plots.reliability({"calibrated": confidence["test"], "as trained": uncalibrated}, is_right["test"])
+compared = {"calibrated": confidence["test"]}
+if not run.was_finished:
+    compared["as trained"] = softmax(logits["test"] * temperature, axis=1).max(1)
+texts.plots.reliability(compared, is_right["test"])
 
 # %% [markdown]
 # Now let the model answer only where it is sure, and pass the other rows to a person. The fewer it answers, the
@@ -779,7 +792,6 @@ if run.is_main:  # with several workers, only the first has written the model
 #
 # **Things to try.** Judge each by validation accuracy, and leave the test score for the winner.
 #
-# 1. Take the line with `load_head` out of `build_model`, so that training starts from a random head. How many
-#    epochs does it need to reach the probe's score?
+# 1. Set `smoothing` to 0 in `summed_loss`. What happens to the temperature, and why?
 # 2. Set `keep_ending` to `False`, on the `laptop` preset. What was the ending worth?
 # 3. Change the labels of ten training rows in a copy of your file. How many of them turn up among the suspects?

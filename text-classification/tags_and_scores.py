@@ -20,8 +20,7 @@
 # [`bert_yelp`](bert_yelp.ipynb) gives each text exactly one class. Many tables do not fit that. A customer's
 # message may be about delivery *and* price, or about neither, which is *multi-label classification*. An essay has
 # a grade, and two sentences have a similarity, which is *regression*. This notebook does both, and tells from
-# your labels which one you need. The encoder and the training are those of `bert_yelp`, so read that first. Three
-# things change:
+# your labels which one you need. It builds on `bert_yelp`, so read that first. These are the main changes:
 #
 # | | one class | tags | a score |
 # |:--|:--|:--|:--|
@@ -47,7 +46,7 @@ tag_columns = None  # in its place, the columns of 0 and 1, one for each tag; No
 group_column = None  # rows that agree in it, such as one customer's, stay in one split
 time_column = None  # the latest rows by this column are the ones held out
 predict = None  # a file or folder of texts without labels, to answer in predictions.csv
-model = None  # a Hub id, a folder, or a finished run to train on from; None chooses by the texts' language
+model = None  # a Hub id, a folder, or a finished run to take the encoder of; None chooses by the texts' language
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
 publish = None  # a URL to copy the finished model, results and report to, such as s3://bucket/name
 publish_outputs = False  # True also publishes the predictions and the report's outputs, which quote your data
@@ -74,6 +73,10 @@ separator = None  # None finds it; otherwise what is between the fields, such as
 header = None  # None finds it; otherwise the number of the header's row, or False if there is none
 missing_labels = None  # labels that mean "no label", such as [-1]
 max_skipped_share = 0.05  # reading stops if more of the rows than this lack a text or a label
+
+# %% [markdown]
+# A preset is a column of this table. As in `bert_yelp`, `auto` takes as many rows and epochs as fit
+# `token_budget`.
 
 # %%
 MINI_BERT, SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
@@ -214,7 +217,7 @@ def summed_loss(predictor: PreTrainedModel, batch: Batch) -> torch.Tensor:
 # %% [markdown]
 # ## From outputs to answers
 #
-# It is tempting to give a text each tag whose probability is over 0.5. But a tag that 1 text in 100 has seldom
+# It is tempting to give a text each tag whose probability is over 0.5. But the probability of a rare tag seldom
 # gets that high, so it would hardly ever be given. Each tag needs a *threshold* of its own.
 #
 # We judge a threshold by *F1*, which balances *precision*, the share of given tags that are right, against
@@ -243,9 +246,9 @@ def to_answers(outputs: np.ndarray, on_validation: np.ndarray) -> np.ndarray:
 
 
 # %% [markdown]
-# *Macro F1* is the mean of the tags' F1, so a rare tag counts as much as a common one. For scores we use
-# *Spearman's correlation*, which is 1 if the predictions put the texts in the right order and 0 if they say
-# nothing about it.
+# *Macro F1* is the mean F1 of the tags that the rows have, so a rare tag counts as much as a common one. For
+# scores we use *Spearman's correlation*, which is 1 if the predictions put the texts in the right order and 0 if
+# they say nothing about it.
 
 # %%
 score_name, main_score = ("macro_f1", texts.macro_f1) if has_tags else ("spearman", texts.spearman)
@@ -268,7 +271,8 @@ def scores_of(outputs: np.ndarray) -> dict[str, float]:
 
 # %%
 multilingual = "FacebookAI/xlm-roberta-base" if settings.preset == "full" else SMALL_MULTILINGUAL
-encoder_name = texts.choose_encoder(splits["train"], settings.model, multilingual, may_switch=model is None)
+is_open = model is None and not (settings.predict and run.was_finished)  # a finished run has its model
+encoder_name = texts.choose_encoder(splits["train"], settings.model, multilingual, may_switch=is_open)
 settings = run.settle(model=encoder_name)
 tokenizer = load_tokenizer(settings.model)
 
@@ -328,8 +332,9 @@ run.record_task(texts.TextTagger if has_tags else texts.TextScorer, to_inputs=to
 # %% [markdown]
 # ## Two baselines
 #
-# The first is a linear model on TF-IDF, which counts words and runs of characters. *Ridge regression* fits all the
-# outputs at once. For tags we ask it for 3 where a text has the tag and -3 where not, which is a logit's scale.
+# The first is a linear model on TF-IDF, which counts words and runs of characters. It is fitted by *ridge
+# regression*: least squares, with a penalty on large weights. For tags its target is 3 where a text has the tag
+# and -3 where not, so that its outputs fall in the range of our candidate thresholds.
 
 # %%
 fitting_rows = texts.baseline_rows(len(splits["train"]), settings.seed)  # all, up to 100,000
@@ -394,9 +399,9 @@ probe = run.fit_once(linear_probe)
 baselines = {"TF-IDF": tfidf, "frozen encoder": probe}
 
 # %% [markdown]
-# Pairs with scores have a third rival, which needs no training. Read each text of a pair alone, and measure the
-# angle between their two vectors. This *cosine similarity* is how embedding models are meant to be used. A
-# straight line turns it into the data's units.
+# Pairs with scores have a third rival, which needs no training. Read each text of a pair alone, and take the
+# cosine of the angle between their two vectors. This *cosine similarity* is near 1 for texts that mean the same.
+# A straight line turns it into the data's units.
 
 
 # %%
@@ -478,7 +483,7 @@ plots.training_curves(run.log(), start=scores_of(probe["validation"]))
 # by the spread and adding the centre undoes the standardizing.
 
 # %%
-if not run.was_finished:  # a saved model has had its turn
+if not run.was_finished:  # a finished run's model has this in it
     weight, bias = trained_layer.weight.cpu(), trained_layer.bias.cpu()  # (outputs, width) and (outputs,)
     if has_tags:
         bias = bias - torch.tensor(thresholds)
@@ -510,7 +515,7 @@ scores = {name: metrics_of(given, truth["test"]) for name, given in answers.item
 plots.table(pd.DataFrame(scores).T)
 
 gain = interval(main_score, answers["fine-tuned"], truth["test"], against=answers[baseline_name])
-verdict = texts.verdict(gain, score_name, baseline_name, run)
+verdict = texts.verdict(gain, score_name, baseline_name, dataset.unused_training_rows)
 
 # %% [markdown]
 # Papers score a benchmark's whole test split, even where it has copies of training rows. If yours has any, here is
@@ -573,7 +578,8 @@ run.finish(
 
 # %% [markdown]
 # The saved model needs `transformers` alone. With `top_k=None` the pipeline returns every output: a text has each
-# tag whose `score` is 0.5 or more. A model of scores has one output, and its `score` is the prediction.
+# tag whose `score` is 0.5 or more. Since we moved the bias, that `score` is no longer a probability. A model of
+# scores has one output, and its `score` is the prediction.
 
 # %%
 new_text = "The pan is lovely, but it came a week late and costs less everywhere else."
@@ -596,6 +602,5 @@ if run.is_main:  # with several workers, only the first has written the model
 # **Things to try.** Judge each by its validation score, and leave the test score for the winner.
 #
 # 1. Make `choose_thresholds` return zeros, which is a probability of 0.5 for every tag. Which tags lose the most?
-# 2. Set `data` to `sample:reviews`, to predict stars as a number. Round the predictions, and compare their
-#    accuracy with `bert_yelp`'s.
+# 2. Set `data` to `sample:reviews`, to predict stars as a number. Which stars are predicted worst?
 # 3. On those stars, replace the squared error with the absolute error. What happens to `mean_absolute_error`?

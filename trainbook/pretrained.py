@@ -80,12 +80,12 @@ def new_weights(auto_class: Any, model: str, config: PreTrainedConfig) -> list[s
 
 
 def knows_classes(model: str, label_names: Sequence[str]) -> bool:
-    """Whether `model` is a trained classifier of texts that has any of these classes."""
+    """Whether `model` is a trained classifier of texts that has most of these classes."""
     config = load_config(model)
     is_classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or [])
     has_classes = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
     shared = set(map(_class_of_row, _class_names(config))) & set(map(_class_of_row, label_names))
-    return is_classifier and has_classes and bool(shared)
+    return is_classifier and has_classes and 2 * len(shared) > len(label_names)
 
 
 def _check_embeddings(model: str, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:

@@ -102,6 +102,9 @@ def test_a_blank_among_zeros_is_no_label_and_another_value_is_refused():
         (["C#,Java", "C#", "Java"], [["C#", "Java"], ["C#"], ["Java"]]),
         (["EU,NA", "NA", "EU"], [["EU", "NA"], ["NA"], ["EU"]]),
         (["Price", "price, tax", "price"], [["price"], ["price", "tax"], ["price"]]),
+        (["[False, True]", "[True, True]", "NA"], [["1"], ["0", "1"], []]),
+        (["('a', 'b')", "()", "set()", "{'a'}"], [["a", "b"], [], [], ["a"]]),
+        (["物流\uff0c价格", "价格", ""], [["价格", "物流"], ["价格"], []]),
         (["[0, 1, 1]", "[1, 0, 0]"], [["1", "2"], ["0"]]),
         (['["food, drink"]', '["tax", "food, drink"]'], [["food, drink"], ["food, drink", "tax"]]),
     ],
@@ -129,6 +132,8 @@ def test_scores_keep_their_own_units(cells, numbers):
     ("cells", "question", "answer", "first"),
     [
         (["3,8", "1,4", "2"], "label_kind", {"label_kind": "scores"}, 3.8),
+        (["1", "0", "2,0", "1,3"], "label_kind", {"label_kind": "tags"}, ["1"]),
+        (["a/b", "a", ""], "tag_separator", {"tag_separator": "/"}, ["a", "b"]),
         (["good", "bad"], "bert_yelp", {"label_kind": "tags"}, ["good"]),
         (["a, b;c", "c"], "tag_separator", {"tag_separator": ";"}, ["a, b", "c"]),
         (["a b", "a", "b"], "tag_separator", {"tag_separator": "space"}, ["a", "b"]),
@@ -144,6 +149,7 @@ def test_a_doubt_is_a_question(cells, question, answer, first):
     ("cells", "message"),
     [
         (["1.5"] * 30 + ["high"] + ["2"] * 29, "line 32: 'label' holds 'high'"),
+        (['{"a": 1, "b": 0}'], "line 2: 'label' holds an object"),
         (["2.5"], "all have the same scores"),
         ([f"a{n},b{n}" for n in range(60)], "120 different tags"),
         ([""], "no tags at all"),
@@ -192,3 +198,26 @@ def test_each_training_row_knows_its_line():
     lines = Path("rows.csv").read_text().splitlines()
     for place, text in zip(read.places["place"], read.splits["train"]["text"], strict=True):
         assert lines[int(place.removeprefix("rows.csv, line ")) - 1].startswith(text)
+
+
+def test_a_test_file_of_minus_ones_has_secret_scores():
+    Path("data").mkdir()
+    write([0.5, 2, 4], "data/train.csv")
+    pd.DataFrame({"text": map(text_of, range(60, 90)), "label": -1.0}).to_csv("data/test.csv", index=False)
+    assert set(labels_in("data")) == {0.5, 2, 4}
+
+
+def test_columns_of_0_and_1_beside_another_possible_label_are_a_question():
+    columns = {"grade": [1.5, 2, 4] * 20, "verified": [0, 1] * 30, "has_photo": [1, 1, 0] * 20}
+    pd.DataFrame({"text": map(text_of, range(60)), **columns}).to_csv("rows.csv", index=False)
+    with pytest.raises(TrainbookError, match="Set label_column, or set label_kind"):
+        labels_in("rows.csv")
+    assert labels_in("rows.csv", label_column="grade")[:2] == [1.5, 2]
+    assert labels_in("rows.csv", label_kind="tags")[1] == ["has_photo", "verified"]
+
+
+@pytest.mark.parametrize(("yes", "no", "odd"), [("x", "", ""), (1, 0, -1)])
+def test_no_tags_column_is_lost_for_a_late_mark_or_a_missing_one(yes, no, odd):
+    columns = {"a": [yes, no] * 600, "b": [no, yes, yes] * 400, "late": [odd] + [no] * 1099 + [yes] * 100}
+    pd.DataFrame({"text": map(text_of, range(1200)), **columns}).to_csv("rows.csv", index=False)
+    assert read_tags_or_scores("rows.csv", seed=0).label_names == ["a", "b", "late"]

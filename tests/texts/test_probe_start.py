@@ -87,12 +87,18 @@ def test_the_probe_agrees_with_scikit_learn(kind):
 def test_out_of_fold_outputs_do_not_know_their_own_labels():
     random, loss = np.random.default_rng(1), lambda z, y: cross_entropy(z, y, reduction="sum")
     noise, labels = random.normal(size=(100, 200)), random.integers(2, size=100)
+    noise, labels = np.tile(noise, (2, 1)), np.tile(labels, 2)  # a copy must not vouch for its row
     assert np.mean(texts.fit_probe(noise, labels, 2, loss, 1)(noise).argmax(1) == labels) == 1
-    assert np.mean(texts.out_of_fold(noise, labels, 2, loss, 1).argmax(1) == labels) < 0.65
+    assert (
+        np.mean(
+            texts.out_of_fold(noise, labels, 2, loss, 1, texts=[[n % 100] for n in range(200)]).argmax(1) == labels
+        )
+        < 0.65
+    )
 
 
-def test_only_a_classifier_with_some_of_the_classes_knows_them(tiny_bert):
+def test_only_a_classifier_with_most_of_the_classes_knows_them(tiny_bert):
     config = load_config(str(tiny_bert), id2label={0: "Bad", 1: "Good"})
     load_model(AutoModelForSequenceClassification, str(tiny_bert), config).save_pretrained("saved")
-    assert knows_classes("saved", ["good", "so-so"])
+    assert knows_classes("saved", ["good", "so-so", "bad"]) and not knows_classes("saved", ["good", "so-so"])
     assert not knows_classes("saved", ["spam", "ham"]) and not knows_classes(str(tiny_bert), ["0", "1"])

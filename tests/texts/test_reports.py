@@ -45,8 +45,7 @@ def test_a_few_lucky_rows_or_part_of_a_tie_set_no_threshold(confidence, right):
 
 @pytest.mark.parametrize(("gain", "words"), [(0.1, "is ahead"), (0.01, "NOT clearly ahead"), (-0.1, "BEHIND")])
 def test_the_verdict_follows_the_interval(gain, words):
-    run = SimpleNamespace(data={"rows": {"unused": 5}}, settings=SimpleNamespace(max_train_examples="auto"))
-    sentence = texts.verdict(Interval(gain, 0.05), "accuracy", "TF-IDF", run)["verdict"]
+    sentence = texts.verdict(Interval(gain, 0.05), "accuracy", "TF-IDF", unused_rows=5)["verdict"]
     assert words in sentence and ("max_train_examples all" in sentence) == (gain < 0.05)
 
 

@@ -45,7 +45,8 @@ class Reporter:
         checkpoints = self._whole_checkpoints()  # first, so that their steps' metrics go before them
         self._report_log()
         if (step := max(checkpoints, default=0)) > self._stored_step:
-            self._store(step, [self.folder.record, self.folder.log, checkpoints[step]])
+            fitted = self.folder.path.glob(self.folder.fitted("*").name)
+            self._store(step, [self.folder.record, self.folder.log, *fitted, checkpoints[step]])
 
     def _report_log(self) -> None:
         if not self.folder.log.exists():

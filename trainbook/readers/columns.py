@@ -111,14 +111,14 @@ def find_texts(table: Table, candidates: list[str]) -> list[str]:
             return column in named if best in named and not is_reply else not _is_overflow(table, column)
 
         return [] if any(is_rival(column) for column in likely if column != best) else [best]
-    unrepeated = [column for column in worded if not _holds_classes(table, column) and not _is_id(column)]
+    unrepeated = [column for column in worded if not _holds_classes(table, column) and not is_id(column)]
     short = unrepeated + named or [column for column in worded if len(candidates) == 1]
     return short if len(short) == 1 else []
 
 
 def holds_prose(table: Table, column: str) -> bool:
     """Names and dates have several words too, but few that are neither capitalized nor numbers."""
-    if not _holds_words(table, column) or _is_id(column):
+    if not _holds_words(table, column) or is_id(column):
         return False
     values = _values(table, column)
     words = [[word for word in value[:200].split() if any(map(str.isalpha, word))] for value in values]
@@ -185,7 +185,7 @@ def _is_overflow(table: Table, column: str) -> bool:
     return column.startswith(("column ", "Unnamed: ")) and len(_values(table, column)) < len(table.opening) / 4
 
 
-def _is_id(column: str) -> bool:
+def is_id(column: str) -> bool:
     return bool(_ID_WORDS & set(words_of(column)[-1:]))
 
 

@@ -12,17 +12,20 @@ from trainbook.labels import DECIMAL_COMMA, GAPS, class_of
 from trainbook.readers.fields import as_number, as_text
 
 LISTED = "\x1f"  # before each item of a cell that was a list already, whose items are never split again
-_WRITTEN_LIST = re.compile(r"\[.*\]|\{.*\}|\(.*['\"].*\)", re.DOTALL)
+_WRITTEN_LIST = re.compile(r"\[.*\]|\{.*\}|\((.*['\"].*)?\)", re.DOTALL)
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)? ?%?", re.IGNORECASE)
 # A # parts two tags only where a word follows it, which leaves C# alone.
 _SEPARATORS = {",": ",", ";": ";", "|": r"\|", "#": r"#(?=\w)", "newline": "\n"}
+_SEPARATORS |= {",": "[,\uff0c\u060c]", ";": "[;\uff1b]", "\u3001": "\u3001"}  # as Chinese and Arabic write them
 _KIND_FIX = "Set label_kind to tags or to scores."
 
 
 def as_cell(value: Any) -> str:
     """A list, or one written as JSON, Python or NumPy does, has its items marked."""
-    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(text := value.strip()):
+    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(text := value.strip().replace("set()", "[]")):
+        if re.search(r"""['"]\s*:""", _QUOTED.sub('""', text)):
+            raise ValueError("holds an object. Give each row a plain list of its tags' names.")
         quoted = list(map(_unquoted, _QUOTED.findall(text)))
         value = quoted or re.split("," if "," in text else r"\s", text[1:-1])
     if isinstance(value, list):
@@ -34,18 +37,17 @@ def kind_of_labels(cells: Mapping[str, int]) -> str:
     """`tags` or `scores`, from each cell's count of rows. A `ValueError` has the question, if it is in doubt."""
     filled = {cell: count for cell, count in cells.items() if class_of(cell) not in {"", *GAPS}}
     numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
-    if any(cell.startswith(LISTED) for cell in filled) or sum(map(filled.__getitem__, numbers)) <= 0.8 * sum(
-        filled.values()
-    ):
+    are_numbers = sum(filled[cell] for cell in numbers) > 0.8 * sum(filled.values())
+    if not are_numbers or any(cell.startswith(LISTED) for cell in filled):
         return "tags"
     if any(re.fullmatch(r"\d+(\s*[,;|# ]\s*\d+)+", cell) for cell in filled.keys() - numbers):
         return "tags"
     with_comma = [cell for cell in numbers if "," in cell]
     pairs = [cell.split(",") for cell in with_comma]
-    is_decimal = any(first == second or second[:1] == "0" or first[0] == "-" for first, second in pairs)
+    is_decimal = any(first == second or re.match("0.", second) or first[0] == "-" for first, second in pairs)
     if is_decimal or all(map(DECIMAL_COMMA.fullmatch, with_comma)):
         return "scores"
-    is_seldom = 2 * sum(map(filled.__getitem__, with_comma)) <= sum(filled.values())
+    is_seldom = 2 * sum(filled[cell] for cell in with_comma) <= sum(filled.values())
     if is_seldom and all(first in filled and second in filled for first, second in pairs):
         return "tags"
     raise ValueError(f"holds {with_comma[0]!r}, which may be a number or two tags. {_KIND_FIX}")
@@ -66,13 +68,10 @@ def tags_in(cells: Collection[str], separator: str | None, known: Collection[str
     )
     parts = {cell: cell.split(LISTED) if cell in whole else re.split(pattern, cell) for cell in cells}
     tags = {cell: [part.strip() for part in each if class_of(part)] for cell, each in parts.items()}
-    if _are_indicators(tags.values()):
-        return {
-            cell: [str(n) for n, flag in enumerate(each) if class_of(flag) == "1"] for cell, each in tags.items()
-        }
     # NA or "none" by itself says that there are no tags. Beside other tags it is one of them.
     gaps = GAPS - set(known) - {class_of(tag) for each in tags.values() if len(each) > 1 for tag in each}
-    return {cell: [tag for tag in each if class_of(tag) not in gaps] for cell, each in tags.items()}
+    tags = {cell: [tag for tag in each if class_of(tag) not in gaps] for cell, each in tags.items()}
+    return {cell: _marked(each) for cell, each in tags.items()} if _are_indicators(tags.values()) else tags
 
 
 def _pattern_for(separator: str) -> str:
@@ -103,7 +102,12 @@ def _separator_of(cells: list[str]) -> str:
 def _are_indicators(lists: Collection[list[str]]) -> bool:
     """Lists such as [0, 1, 1, 0] have a place for each tag."""
     sizes = {len(each) for each in lists if each}
-    return len(sizes) == 1 and min(sizes) > 1 and {class_of(flag) for each in lists for flag in each} <= {"0", "1"}
+    flags = {class_of(flag) for each in lists for flag in each}
+    return len(sizes) == 1 and min(sizes) > 1 and flags <= {"0", "1", "false", "true"}
+
+
+def _marked(flags: list[str]) -> list[str]:
+    return [str(place) for place, flag in enumerate(flags) if class_of(flag) in ("1", "true")]
 
 
 def _unquoted(item: str) -> str:

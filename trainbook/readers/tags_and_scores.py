@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from trainbook.errors import TrainbookError
-from trainbook.labels import are_ids, class_of, name_classes
+from trainbook.labels import NO_LABEL, are_ids, class_of, name_classes
 from trainbook.readers.checked_rows import CheckedRows
 from trainbook.readers.column_names import plain_name
-from trainbook.readers.columns import TextColumns, given_column, given_names, given_texts
+from trainbook.readers.columns import TextColumns, find_texts, given_column, given_names, given_texts, is_id
 from trainbook.readers.fields import SkipRow
 from trainbook.readers.labelled_texts import LabelledTexts, TextLayout, as_labelled_texts
 from trainbook.readers.layout import Columns
@@ -155,18 +155,32 @@ class TagsOrScoresLayout(TextLayout):
         return batch.drop_columns("label").append_column("label", pa.array(values, holds))
 
     def _find_labels(self, table: Table) -> None:
-        taken = [*given_texts(table, self.text_column), *(table.find(name) for name in self.taken if name)]
-        free = [column for column in table.columns if column not in taken]
-        named = [column for column in free if plain_name(column) in _NAMES]
-        flagged = [column for column in free if _flags(table, column) <= _YES | _NO]
-        flagged = [column for column in flagged if _flags(table, column)]
-        if len(named) == 1 and not (named[0] in flagged and len(flagged) > 1):
+        given = [
+            *given_texts(table, self.text_column),
+            *map(table.find, filter(None, [*self.taken, *self.joined])),
+        ]
+        values = {column: _flags(table, column) for column in table.columns if column not in given}
+        named = [column for column in values if plain_name(column) in _NAMES]
+        flagged = [column for column, own in values.items() if own & (_YES | _NO) and own <= self._marks]
+        if len(flagged) < 2 or self.kind == "scores":
+            flagged = []
+        elif not any(values[column] & _NO for column in flagged):  # a rare tag's first mark may come late
+            flagged = [each for each in values if each in flagged or not (values[each] or _is_nameless(each))]
+        rest = [column for column, own in values.items() if own and column not in flagged]
+        texts = [] if self.text_column or self.joined else find_texts(table, rest)
+        rivals = [each for each in rest if each not in texts and not is_id(each) and not _is_nameless(each)]
+        if len(named) == 1 and named[0] not in flagged:
             self.label_column = named[0]
-        elif len(flagged) > 1 and set(named) <= set(flagged):
+        elif flagged and set(named) <= set(flagged) and (self.kind == "tags" or not rivals):
             self.tag_columns = flagged
-        elif named:
+        elif named or flagged:
+            fix = "Set label_column, or set label_kind to tags if the columns of 0 and 1 are the tags."
             problem = f"Cannot tell which column of {table.source} holds the tags or the scores."
-            raise table.ask(problem, "Set label_column, or tag_columns if each tag has a column of 0 and 1.")
+            raise table.ask(problem, fix if flagged and not named else "Set label_column or tag_columns.")
+
+    @property
+    def _marks(self) -> set[str]:
+        return {*_YES, *_NO, NO_LABEL, *self.missing}
 
     def _is_marked(self, record: Row, table: Table, tag: str) -> bool:
         value = value_in(record, tag if tag in record else table.find(tag) or tag)
@@ -175,7 +189,7 @@ class TagsOrScoresLayout(TextLayout):
         flag = "" if is_blank(value) else class_of(str(value))
         if flag in _YES | _NO or (flag == "" and self._blank_is_no and table.find(tag)):
             return flag in _YES
-        if flag in ("", "-1", *self.missing):
+        if flag in ("", NO_LABEL, *self.missing):
             raise SkipRow("no label")
         raise ValueError(f"column {tag!r} holds {value!r:.50}. A tag's column takes 0 and 1, or true and false.")
 
@@ -186,7 +200,9 @@ class TagsOrScoresLayout(TextLayout):
             except ValueError as error:
                 raise TrainbookError(f"{rows.where(int(str(row)))}: {self.label_column!r} {error}") from None
         rows.index = rows.index.assign(cell=rows.index["label"], label=rows.index["label"].map(self._values))
-        rows.skip("no label", rows.index["label"].isna())
+        scores, splits = rows.index["label"].astype(float), rows.index["split"]
+        is_secret = (scores == float(NO_LABEL)).groupby(splits).transform("all") & (splits != "train")
+        rows.skip("no label", scores.isna() | is_secret)
         self._names = {"score": "score"}
 
     def _read_tags(self, rows: CheckedRows, may_be_classes: bool) -> None:
@@ -197,9 +213,10 @@ class TagsOrScoresLayout(TextLayout):
             spellings.update(dict.fromkeys(tags[cell], count))
         if not self._names:
             self._name_tags(spellings, rows)
-        if may_be_classes and all(len(each) == 1 and LISTED not in cell for cell, each in tags.items()):
+        if may_be_classes and all(len(each) <= 1 and LISTED not in cell for cell, each in tags.items()):
             raise ValueError(
-                "has one label in each row, which is a task for bert_yelp. Or set label_kind to tags."
+                "has at most one label in each row, which is a task for bert_yelp. If a cell has several, "
+                "set tag_separator. Or set label_kind to tags."
             )
         numbers = {key: number for number, key in enumerate(self._names)}
         if unknown := [tag for tag in spellings if class_of(tag) not in numbers]:
@@ -223,6 +240,10 @@ class TagsOrScoresLayout(TextLayout):
         self._names, merges = name_classes(spellings, keys)
         for line in merges[:5]:
             rows.report.tell(line.replace("one class", "one tag"))
+
+
+def _is_nameless(column: str) -> bool:
+    return column.startswith(("column ", "Unnamed: "))
 
 
 def _flags(table: Table, column: str) -> set[str]:

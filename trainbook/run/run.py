@@ -54,7 +54,6 @@ class Run:
         self.precision = "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32"
         self.steps = 0
         self.kept: dict[str, Any] | None = None  # the step whose weights `train` kept, with its validation score
-        self.was_finished = False  # whether `train` found the run finished, and loaded its saved model
         self.seconds_per_step: float | None = None  # known once this process has trained
         self.trial: Trial | None = None  # what a saved model is checked on, known once `train` is called
         self.adapter_weights: dict[str, torch.Tensor] = {}  # of a PEFT model, known once it is trained
@@ -66,6 +65,8 @@ class Run:
         self._settled: list[str] = []
         self._fitted: dict[str, Arrays] = {}
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
+        # Then `train` loads the saved model, which has all that the notebook did to it after training.
+        self.was_finished = workers.on_main(lambda: self.folder.is_finished)
         if settings.publish and self.is_main:
             publishing.reserve(self.folder, settings.publish)
         where = f"{workers.count()} x " * (workers.count() > 1) + self.device.type

@@ -157,7 +157,7 @@ class RunFolder:
         ]
         if changes:
             fix = "Restore them to continue that run, or choose another output_dir."
-            fix = self.way_out if self._is_from_earlier_release else fix
+            fix = f"If you changed them, restore them. {self.way_out}" if self._is_from_earlier_release else fix
             raise RunFolderError(f"{self.path} holds a run with other settings: {'; '.join(changes)}. {fix}")
 
     def _refuse_foreign(self) -> None:

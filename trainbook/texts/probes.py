@@ -1,6 +1,6 @@
 """A linear probe: one layer, fitted to fixed features under any loss."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,10 +70,17 @@ def best_of(candidates: Iterable[Any], score: Callable[[Any], float]) -> Any:
 
 
 def out_of_fold(
-    features: NDArray[Any], targets: NDArray[Any], outputs: int, loss: Loss, penalty: float
+    features: NDArray[Any],
+    targets: NDArray[Any],
+    outputs: int,
+    loss: Loss,
+    penalty: float,
+    texts: Iterable[Sequence[int]],
 ) -> NDArray[np.float32]:
-    """Each row's outputs under a probe that was fitted to other rows."""
-    folds = np.random.default_rng(0).permutation(len(features)) % FOLDS
+    """Each row's outputs under a probe that saw neither it nor a copy of it. `texts` has each row's tokens."""
+    _, copy_of = np.unique([hash(tuple(tokens)) for tokens in texts], return_inverse=True)
+    copy_of = copy_of if copy_of.any() else np.arange(len(copy_of))  # or no row would be left to fit
+    folds = np.random.default_rng(0).permutation(copy_of.max() + 1)[copy_of] % FOLDS
     found = np.zeros((len(features), outputs), np.float32)
     for fold in np.unique(folds):
         probe = fit_probe(features[folds != fold], targets[folds != fold], outputs, loss, penalty)

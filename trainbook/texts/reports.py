@@ -61,7 +61,7 @@ def automation(
     return found
 
 
-def verdict(gain: Interval, metric: str, baseline_name: str, run: Run) -> dict[str, Any]:
+def verdict(gain: Interval, metric: str, baseline_name: str, unused_rows: int) -> dict[str, Any]:
     """Say whether the model beats its baseline. The result is for `run.finish`, whose closing lines repeat it."""
     found = gain.named(metric, -2, 2)
     low, high = found[f"{metric}_low"], found[f"{metric}_high"]
@@ -70,8 +70,7 @@ def verdict(gain: Interval, metric: str, baseline_name: str, run: Run) -> dict[s
         sentence = f"The model is ahead of the best baseline, {baseline_name}: {difference}."
     else:
         standing = "BEHIND" if high < 0 else "NOT clearly ahead of"
-        has_more = run.data["rows"].get("unused") and run.settings.max_train_examples != "all"
-        rows = "max_train_examples all" if has_more else "more labelled rows"
+        rows = "max_train_examples all" if unused_rows else "more labelled rows"
         advice = f"Try {rows}, correcting wrong labels, or a larger model."
         sentence = f"The model is {standing} the best baseline, {baseline_name}: {difference}. {advice}"
     say(sentence)

@@ -32,7 +32,7 @@ class TextTagger(TextModel):
 
         def answer(rows: list[Row]) -> list[list[Any]]:
             answers = []
-            for logits in self.logits(rows):
+            for logits in self.logits(rows).cpu():
                 tags = [name for name, logit in zip(self.label_names, logits, strict=True) if logit >= 0]
                 scores = [round(each, 4) for each in logits.sigmoid().tolist()]
                 answers.append([tags if has_commas else ", ".join(tags), *scores])
@@ -67,8 +67,13 @@ class _RowsToScore(KnownColumns, TagsOrScoresLayout):
         self._names = {class_of(name): name for name in task.label_names}
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
-        if self.kind == "tags" and not self.is_label_given and all(map(table.find, self._names.values())):
-            self.tag_columns, self.label_column = list(self._names.values()), None
+        if self.kind == "tags" and not self.is_label_given:
+            names = list(self._names.values())
+            has_own_column = self.label_column not in names and table.find(self.label_column or "")
+            if not has_own_column and any(map(table.find, names)):
+                if absent := [name for name in names if not table.find(name)]:
+                    raise table.ask(f"{table.source} has no column for the tag {absent[0]!r}.", "Add one.")
+                self.tag_columns, self.label_column = names, None
         return super().choose_columns(table, trained_on)
 
     def check_new(self, data: str, rows: CheckedRows) -> None:
