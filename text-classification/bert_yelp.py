@@ -150,7 +150,6 @@ from trainbook.training import train
 
 # %%
 allowed = {"max_length": at_least(4), "target_accuracy": between(0.0, 1.0)}
-allowed |= dict.fromkeys(["batch_size", "max_train_examples", "max_eval_examples"], at_least(1))  # or auto
 run = Run.from_notebook("bert_yelp", globals(), PRESETS, allowed)
 settings = run.settings
 

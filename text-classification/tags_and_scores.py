@@ -132,7 +132,6 @@ from trainbook.training import train
 
 # %%
 allowed = {"max_length": at_least(4), "label_kind": ["tags", "scores"]}
-allowed |= dict.fromkeys(["batch_size", "max_train_examples", "max_eval_examples"], at_least(1))  # or auto
 run = Run.from_notebook("tags_and_scores", globals(), PRESETS, allowed)
 settings = run.settings
 

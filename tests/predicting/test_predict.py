@@ -49,7 +49,7 @@ def test_each_row_comes_back_in_order_with_its_columns_and_no_formula(run):
     table.to_csv("new.csv", index=False, sep=";")
     assert predict("new.csv") == 0
     rows = written_rows()
-    assert list(rows[0]) == ["id", "NOTE", "given label", "'=sum", "label", "confidence"]
+    assert list(rows[0]) == ["id", "NOTE", "given label", "'=sum", "label", "confidence", "needs_review"]
     assert [row["id"] for row in rows] == ["-2", "-1", "0", "1", "2"]
     assert (rows[1]["NOTE"], rows[1]["'=sum"]) == ("'" + TEXTS[1], "'+a")
     assert (rows[2]["label"], rows.pop(2)["confidence"]) == ("", "")

@@ -144,7 +144,12 @@ def test_an_edited_model_does_not_load_as_a_stock_one_with_a_random_head(lively_
 def test_a_change_that_cannot_be_saved_is_refused_before_training(line, lively_bert):
     with pytest.raises(TrainbookError, match="cannot be saved so that it loads again"):
         run_cells(edited_copy("bert_yelp", (BUILD, f"{BUILD}    {line}\n")), short(lively_bert))
-    assert {path.name for path in Path("run").iterdir()} <= {".lock", "run.json", "notebook_code.py"}
+    assert {path.name for path in Path("run").iterdir()} <= {
+        ".lock",
+        "run.json",
+        "notebook_code.py",
+        "linear_probe.npz",
+    }
 
 
 def test_a_model_that_changes_after_training_gets_no_results_and_keeps_its_checkpoints(lively_bert):

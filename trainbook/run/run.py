@@ -127,7 +127,7 @@ class Run:
         self.settings = self.settings.model_copy(update=chosen)
         self._settled = sorted({*self._settled, *chosen})
         if self.is_main and self._continues:
-            self.folder.refuse_other_settings(self.notebook, self._binding_settings(), are_settled=True)
+            self.folder.refuse_other_settings(self.notebook, self._binding_settings(), self._settled)
         return self.settings
 
     def fit_once(self, function: Callable[[], Mapping[str, Any]]) -> Arrays:
@@ -208,6 +208,8 @@ class Run:
                 self.count_earlier_time(0.0)
         elif self.folder.holds_training:
             self._refuse_other_data()
+            if self.folder.recorded().get("settled"):  # in case the cell that settles them is gone
+                self.folder.refuse_other_settings(self.notebook, self._binding_settings(), settled=None)
             if difference:
                 raise RunFolderError(f"{self.folder.path} holds a run with {difference}. {self.folder.way_out}")
         if not self.folder.holds_training:
@@ -243,7 +245,7 @@ class Run:
             say(f"New run folder. To resume it after a stop, run again with: -p output_dir {folder.path}")
         elif folder.holds_training:
             try:
-                folder.refuse_other_settings(self.notebook, self._binding_settings(), are_settled=False)
+                folder.refuse_other_settings(self.notebook, self._binding_settings(), settled=())
             except RunFolderError:
                 run_folder.release()
                 raise

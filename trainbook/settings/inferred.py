@@ -42,6 +42,7 @@ _TYPE_LIKE: dict[type, Any] = {
     dict: Annotated[dict, FromText],
 }
 _WORDS_FOR_A_NUMBER = {"all", "auto"}
+_COUNTS = ("batch_size", "max_train_examples", "max_eval_examples")  # these take auto where a preset has it
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def settings_class(
     if unknown := [name for name in allowed if name not in names]:
         raise unknown_name("parameter", unknown[0], names)
 
+    sized_by_data = [name for name in _COUNTS if "auto" in presets.get(name, ())]
+    allowed = {**dict.fromkeys(sized_by_data, at_least(1)), **allowed}
     fields: dict[str, Any] = {}
     for name in names:
         if name in allowed or not (name in base.model_fields or name in usual):

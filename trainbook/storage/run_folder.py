@@ -4,7 +4,7 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -140,12 +140,14 @@ class RunFolder:
     def remember(self, **entries: Any) -> None:
         write_json(self.record, self.recorded() | entries)
 
-    def refuse_other_settings(self, notebook: str, settings: Mapping[str, Any], are_settled: bool) -> None:
-        """Until they `are_settled`, those that the run chose from its data are not compared."""
+    def refuse_other_settings(
+        self, notebook: str, settings: Mapping[str, Any], settled: Collection[str] | None
+    ) -> None:
+        """One that the run chose from its data is compared once it is `settled` again. None stands for all."""
         recorded = self.recorded()
         if recorded.get("notebook") != notebook:
             raise RunFolderError(f"{self.path} holds a run of {recorded.get('notebook')}. {ANOTHER_FOLDER}")
-        open_names = [] if are_settled else recorded.get("settled", [])
+        open_names = set() if settled is None else set(recorded.get("settled", [])) - set(settled)
         before = {name: value for name, value in recorded["settings"].items() if name not in open_names}
         # A later release may add or free a parameter, and old folders must still open. The dotted names
         # are training_args keys, where absence is itself a value.

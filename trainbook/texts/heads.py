@@ -103,12 +103,14 @@ def _as_mean(layer: nn.Module) -> nn.Module:
     return layer
 
 
-def _inputs_of(layer: nn.Module, classifier: nn.Module, rows: Rows, collate: Collate) -> NDArray[Any]:
+def _inputs_of(layer: nn.Linear, classifier: nn.Module, rows: Rows, collate: Collate) -> NDArray[Any]:
+    """Zeros, if an edit to the model has left `layer` unused."""
+
     def measure(model: nn.Module, batch: Batch) -> NDArray[Any]:
         seen: list[torch.Tensor] = []
         with layer.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0])):
             model(**{name: value for name, value in batch.items() if name != "labels"})
-        return torch.cat(seen).float().cpu().numpy()
+        return torch.cat(seen).float().cpu().numpy() if seen else np.zeros((1, layer.in_features), np.float32)
 
     return np.concatenate(map_batches(classifier, rows, collate, _BATCH_SIZE, measure))
 
