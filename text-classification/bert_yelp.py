@@ -67,7 +67,7 @@ class_weights = None  # True gives each class an equal say in the loss, however 
 token_budget = None  # tokens to train on over all the epochs, which sizes whatever is auto; or all
 max_train_examples = None  # a seeded subset of this size; all; or auto for as many rows as fit token_budget
 max_eval_examples = None  # the same, for validation and for test
-target_accuracy = 0.95  # of the answers that are accepted without review
+target_accuracy = None  # of the answers that are accepted without review
 extra_metrics = None  # evaluate ids or script paths, such as ["matthews_correlation"]
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 
@@ -100,6 +100,7 @@ PRESETS = {
     "max_length":         (64,               192,        512),
     "keep_ending":        (True,             True,       True),
     "class_weights":      (False,            False,      False),
+    "target_accuracy":    (0.95,             0.95,       0.95),
     "batch_size":         (16,               "auto",     32),
     "epochs":             (3,                "auto",     3),
     "learning_rate":      (3e-4,             1e-4,       5e-5),

@@ -33,6 +33,8 @@ def _install_fault():
             time.sleep(0.05)
 
     def after_step(optimizer, *arguments):
+        if isinstance(optimizer, torch.optim.LBFGS):  # which fits a probe, before the training
+            return
         # A notebook may step an optimizer without gradients, to show its schedule.
         if any(weight.grad is not None for group in optimizer.param_groups for weight in group["params"]):
             maybe_strike()
