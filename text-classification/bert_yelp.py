@@ -498,7 +498,7 @@ probe = run.fit_once(linear_probe)
 # %%
 baselines = {"TF-IDF": tfidf, "frozen encoder": {name: probe[name].argmax(1) for name in held_out}}
 on_validation = {name: validation_score(answers["validation"]) for name, answers in baselines.items()}
-baseline_name = max(on_validation, key=on_validation.get)
+baseline_name = max(on_validation, key=lambda name: on_validation[name])
 say(f"The frozen encoder scores {on_validation['frozen encoder']:.3f}, so the baseline is {baseline_name}.")
 
 # %% [markdown]
@@ -578,6 +578,7 @@ raw_logits = predict_logits(classifier, tokens["validation"], collate, settings.
 # %% [markdown]
 # Single batches are noisy, so read the smoothed loss. If it keeps falling while validation accuracy stalls,
 # the model has begun to learn its training rows by heart, and more rows will help more than more epochs.
+# Label smoothing keeps the loss well above zero. The learning rate that is drawn is the lowest layer's.
 
 # %%
 plots.training_curves(run.log(), start=None if keeps_head else scores_of(probe["validation"]))

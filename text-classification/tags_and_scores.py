@@ -28,7 +28,15 @@
 # | the loss | cross-entropy | binary cross-entropy | squared error |
 # | the answer | the likeliest class | each tag over its threshold | that number |
 #
-# RESULTS
+# | preset | trains | on 2 CPU cores | test macro F1 (95% interval) | best baseline |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | 6-layer BERT on 400 model-written messages | @SAMPLE@ |
+# | `laptop` | 12-layer BERT on 41,000 comments with 28 emotions | 20 min, 2.0 GB | **0.53** (0.50 to 0.55) | 0.50 |
+# | `full` | BERT-base on all 43,410 of them | needs a GPU | not measured here | |
+#
+# Here is the `laptop` run on GoEmotions, whose Reddit comments were labelled by raters for Demszky et al.
+#
+# ![Each emotion's F1 for the model and for TF-IDF](figures/tags_and_scores_laptop.png)
 
 # %% [markdown]
 # ## Parameters
@@ -309,8 +317,8 @@ def inputs_of(rows: list[Row]) -> Batch:
 
 
 def collate(rows: list[Row]) -> Batch:
-    labels = [row["label"] for row in rows]
-    labels = texts.as_indicators(labels, len(label_names)) if has_tags else np.array(labels)
+    given = [row["label"] for row in rows]
+    labels = texts.as_indicators(given, len(label_names)) if has_tags else np.array(given)
     return inputs_of(rows) | {"labels": torch.tensor(as_targets(labels))}
 
 
@@ -416,7 +424,7 @@ if len(text_fields) == 2 and not has_tags:
     baselines["cosine similarity"] = run.fit_once(cosine_baseline)
 
 on_validation = {name: validation_score(outputs["validation"]) for name, outputs in baselines.items()}
-baseline_name = max(on_validation, key=on_validation.get)
+baseline_name = max(on_validation, key=lambda name: on_validation[name])
 say(f"Validation {score_name}: " + ", ".join(f"{name} {score:.3f}" for name, score in on_validation.items()) + ".")
 
 # %% [markdown]

@@ -83,7 +83,7 @@ def knows_classes(model: str, label_names: Sequence[str]) -> bool:
     """Whether `model` is a trained classifier of texts that has most of these classes."""
     config = load_config(model)
     is_classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or [])
-    has_classes = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
+    has_classes = len(_class_names(config)) > 1 and config.problem_type in (None, "single_label_classification")
     shared = set(map(_class_of_row, _class_names(config))) & set(map(_class_of_row, label_names))
     return is_classifier and has_classes and 2 * len(shared) > len(label_names)
 

@@ -35,7 +35,8 @@ def assert_same_result(folder, reference, record_property):
     gap = max(largest_gap(read(folder), read(reference)) for read in (weights_of, weights_at))
     record_property("largest_gap", gap)
     assert gap < TOLERANCE
-    assert results_of(folder)["metrics"] == pytest.approx(results_of(reference)["metrics"], rel=TOLERANCE)
+    expected = results_of(reference)["metrics"]  # a correlation may be near 0, where no relative bound holds
+    assert results_of(folder)["metrics"] == pytest.approx(expected, rel=TOLERANCE, abs=1e-6)
     assert [line["step"] for line in log_of(folder)] == list(range(1, STEPS + 1))
     for line, expected in zip(log_of(folder), log_of(reference), strict=True):
         assert line == pytest.approx(expected, rel=1e-4)

@@ -37,5 +37,5 @@ class TokenBudget:
         }
         for name, limit in limits.items():
             if getattr(splitting, name) == "auto":
-                splitting = replace(splitting, **{name: limit})  # type: ignore[arg-type]
+                splitting = replace(splitting, **{name: limit})
         return splitting

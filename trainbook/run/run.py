@@ -67,6 +67,7 @@ class Run:
         self.folder = RunFolder(workers.on_main(self._claim_folder, settings.output_dir))
         # Then `train` loads the saved model, which has all that the notebook did to it after training.
         self.was_finished = workers.on_main(lambda: self.folder.is_finished)
+        self._was_resumed = self.is_main and self._continues
         if settings.publish and self.is_main:
             publishing.reserve(self.folder, settings.publish)
         where = f"{workers.count()} x " * (workers.count() > 1) + self.device.type
@@ -226,7 +227,7 @@ class Run:
         return self.settings.output_dir is not None and self.folder.holds_training
 
     def _fitted_before(self, name: str) -> Arrays | None:
-        if self._continues:
+        if self._was_resumed:
             with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(self.folder.fitted(name)) as stored:
                 return dict(stored)
         return None

@@ -15,7 +15,7 @@ SHORT_TEXT, FEW_ROWS = 64, 2000
 WANTED_STEPS, STEPS_PER_OUTPUT = 500, 14
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 6
 MOST_BASELINE_ROWS = 100_000
-STEP_COST = 4  # a training step, in forward passes over the same tokens
+STEP_COST = 3.5  # a training step, in forward passes over the same tokens
 
 
 def baseline_rows(count: int, seed: int) -> NDArray[np.intp]:

@@ -41,7 +41,7 @@ def accuracy_by_share(confidence: NDArray[Any], is_right: NDArray[np.bool_], cho
             panel.plot(*point, "o", color=ORANGE, label="threshold chosen on validation")
         panel.set(title="Answering only the most confident rows", xlabel="share answered", ylabel="accuracy")
         panel.xaxis.set_major_formatter("{x:.0%}")
-        panel.legend(loc="lower left")
+        panel.legend(loc="best")
 
 
 def f1_by_tag(tables: Mapping[str, pd.DataFrame]) -> None:

@@ -80,10 +80,9 @@ def verdict(gain: Interval, metric: str, baseline_name: str, unused_rows: int) -
 def write_suspect_labels(run: Run, suspects: pd.DataFrame) -> None:
     """As `suspect_labels.csv`, in which no text runs as a formula. A finished run's may have been edited."""
     path = run.folder.suspect_labels
-    if not run.is_main or (run.folder.is_finished and path.exists()):
-        return
-    with writing_whole(path, "utf-8-sig") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(suspects.columns)
-        writer.writerows(map(as_cell, row) for row in suspects.itertuples(index=False))
-    say(f"Wrote the {len(suspects):,} most suspect training labels to {path}")
+    if run.is_main and not (run.folder.is_finished and path.exists()):
+        with writing_whole(path, "utf-8-sig") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(suspects.columns)
+            writer.writerows(map(as_cell, row) for row in suspects.itertuples(index=False))
+    say(f"The {len(suspects):,} most suspect training labels are in {path}")

@@ -40,7 +40,7 @@ def tag_metrics(predicted: Indicators, truth: Indicators) -> dict[str, float]:
     return macro.named("macro_f1", 0, 1) | micro.named("micro_f1", 0, 1)
 
 
-def pearson(predicted: ArrayLike, truth: ArrayLike) -> float:
+def pearson(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
     """0 where either side is constant, since it then says nothing about the other."""
     is_defined = np.ptp(predicted) > 0 and np.ptp(truth) > 0
     return float(np.corrcoef(predicted, truth)[0, 1]) if is_defined else 0.0
