@@ -31,7 +31,7 @@
 # | preset | trains | on 2 CPU cores | test macro F1 (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 6-layer BERT on 400 model-written messages | @SAMPLE@ |
-# | `laptop` | 12-layer BERT on 41,000 comments with 28 emotions | 20 min, 2.0 GB | **0.53** (0.50 to 0.55) | 0.50 |
+# | `laptop` | 12-layer BERT on 41,000 comments, 28 tags | 20 min, 2.0 GB | **0.53** (0.50 to 0.55) | 0.50 |
 # | `full` | BERT-base on all 43,410 of them | needs a GPU | not measured here | |
 #
 # Here is the `laptop` run on GoEmotions, whose Reddit comments were labelled by raters for Demszky et al.
@@ -101,7 +101,7 @@ PRESETS = {
     "max_length":         (64,                192,        512),
     "batch_size":         (16,                "auto",     32),
     "epochs":             (3,                 "auto",     3),
-    "learning_rate":      (2e-4,              1e-4,       5e-5),
+    "learning_rate":      (5e-5,              1e-4,       5e-5),
     "head_learning_rate": (1e-3,              1e-3,       1e-4),
     "save_steps":         (100,               100,        2000),
 }

@@ -92,7 +92,7 @@ def test_a_blank_among_zeros_is_no_label_and_another_value_is_refused():
     table.loc[7, "b"] = "maybe"
     table.to_csv("rows.csv", index=False)
     with pytest.raises(TrainbookError, match="line 9: column 'b' holds 'maybe'"):
-        labels_in("rows.csv", tag_columns=["a", "b"])
+        labels_in("rows.csv")
 
 
 @pytest.mark.parametrize(
@@ -216,8 +216,13 @@ def test_columns_of_0_and_1_beside_another_possible_label_are_a_question():
     assert labels_in("rows.csv", label_kind="tags")[1] == ["has_photo", "verified"]
 
 
-@pytest.mark.parametrize(("yes", "no", "odd"), [("x", "", ""), (1, 0, -1)])
+@pytest.mark.parametrize(("yes", "no", "odd"), [("x", "", ""), (1, 0, -1), (1, 0, "NA")])
 def test_no_tags_column_is_lost_for_a_late_mark_or_a_missing_one(yes, no, odd):
     columns = {"a": [yes, no] * 600, "b": [no, yes, yes] * 400, "late": [odd] + [no] * 1099 + [yes] * 100}
     pd.DataFrame({"text": map(text_of, range(1200)), **columns}).to_csv("rows.csv", index=False)
     assert read_tags_or_scores("rows.csv", seed=0).label_names == ["a", "b", "late"]
+
+
+def test_a_last_row_of_totals_is_no_score():
+    assert max(labels_in(write([1.5, 2] * 15 + [52.5], rows=31))) == 2
+    assert max(labels_in(write([1.5, 2] * 15 + [40], rows=31))) == 40

@@ -1,5 +1,6 @@
 """Texts with any number of tags each, or with a number each."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from trainbook.errors import TrainbookError
-from trainbook.labels import NO_LABEL, are_ids, class_of, name_classes
+from trainbook.labels import GAPS, NO_LABEL, are_ids, class_of, name_classes
 from trainbook.readers.checked_rows import CheckedRows
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.columns import TextColumns, find_texts, given_column, given_names, given_texts, is_id
@@ -96,7 +97,7 @@ class TagsOrScoresLayout(TextLayout):
             self.tag_columns = [given_column(table, name, "tag_columns") for name in self.tag_columns]
             self.kind, self.label_column = "tags", self.tag_columns[0]
             self.taken = [*self.taken, *self.tag_columns[1:]]
-            self._blank_is_no = not any(_flags(table, column) & _NO for column in self.tag_columns)
+            self._blank_is_no = not any(_flags(table, column).keys() & _NO for column in self.tag_columns)
         return super().choose_columns(table, trained_on)
 
     def checked_values(self, record: Row, columns: Columns, table: Table, place: int | str) -> Row:
@@ -161,10 +162,10 @@ class TagsOrScoresLayout(TextLayout):
         ]
         values = {column: _flags(table, column) for column in table.columns if column not in given}
         named = [column for column in values if plain_name(column) in _NAMES]
-        flagged = [column for column, own in values.items() if own & (_YES | _NO) and own <= self._marks]
+        flagged = [column for column in values if self._holds_marks(values[column])]
         if len(flagged) < 2 or self.kind == "scores":
             flagged = []
-        elif not any(values[column] & _NO for column in flagged):  # a rare tag's first mark may come late
+        elif not any(values[column].keys() & _NO for column in flagged):  # a rare tag's first mark may come late
             flagged = [each for each in values if each in flagged or not (values[each] or _is_nameless(each))]
         rest = [column for column, own in values.items() if own and column not in flagged]
         texts = [] if self.text_column or self.joined else find_texts(table, rest)
@@ -178,9 +179,11 @@ class TagsOrScoresLayout(TextLayout):
             problem = f"Cannot tell which column of {table.source} holds the tags or the scores."
             raise table.ask(problem, fix if flagged and not named else "Set label_column or tag_columns.")
 
-    @property
-    def _marks(self) -> set[str]:
-        return {*_YES, *_NO, NO_LABEL, *self.missing}
+    def _holds_marks(self, flags: Counter[str]) -> bool:
+        """A few other values are slips, which are named when their rows are read."""
+        marks = sum(flags[each] for each in _YES | _NO)
+        gaps = sum(flags[each] for each in {"", NO_LABEL, *GAPS, *self.missing})
+        return marks > 0 and marks >= 0.9 * (flags.total() - gaps)
 
     def _is_marked(self, record: Row, table: Table, tag: str) -> bool:
         value = value_in(record, tag if tag in record else table.find(tag) or tag)
@@ -189,7 +192,7 @@ class TagsOrScoresLayout(TextLayout):
         flag = "" if is_blank(value) else class_of(str(value))
         if flag in _YES | _NO or (flag == "" and self._blank_is_no and table.find(tag)):
             return flag in _YES
-        if flag in ("", NO_LABEL, *self.missing):
+        if flag in ("", NO_LABEL, *GAPS, *self.missing):
             raise SkipRow("no label")
         raise ValueError(f"column {tag!r} holds {value!r:.50}. A tag's column takes 0 and 1, or true and false.")
 
@@ -203,6 +206,11 @@ class TagsOrScoresLayout(TextLayout):
         scores, splits = rows.index["label"].astype(float), rows.index["split"]
         is_secret = (scores == float(NO_LABEL)).groupby(splits).transform("all") & (splits != "train")
         rows.skip("no label", scores.isna() | is_secret)
+        scores = scores[rows.index.index]
+        for _, own in scores.groupby(splits):
+            is_far_out = len(own) > 10 and abs(own.iloc[-1]) > 3 * own.iloc[:-1].abs().max()
+            if is_far_out and math.isclose(own.iloc[-1], own.iloc[:-1].sum(), rel_tol=1e-3):
+                rows.skip("the total of the others", rows.index.index == own.index[-1], is_meant=True)
         self._names = {"score": "score"}
 
     def _read_tags(self, rows: CheckedRows, may_be_classes: bool) -> None:
@@ -246,5 +254,6 @@ def _is_nameless(column: str) -> bool:
     return column.startswith(("column ", "Unnamed: "))
 
 
-def _flags(table: Table, column: str) -> set[str]:
-    return {class_of(str(value)) for row in table.opening if not is_blank(value := value_in(row, column))}
+def _flags(table: Table, column: str) -> Counter[str]:
+    values = (value_in(row, column) for row in table.opening)
+    return Counter(class_of(str(value)) for value in values if not is_blank(value))
