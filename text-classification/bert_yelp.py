@@ -220,7 +220,7 @@ tokenizer = load_tokenizer(settings.model)
 # a typing error, and they work in Chinese, which has no spaces. A linear model on these counts trains in seconds,
 # and on plenty of tasks it is all that you need.
 #
-# Every choice from here on is made by `validation_score`. Here it chooses `C`, which says how closely the linear
+# `validation_score` chooses between models from here on. Here it picks `C`, which says how closely the linear
 # model may fit its training rows.
 
 
@@ -415,7 +415,7 @@ del untrained
 # Fine-tuning adds *label smoothing*: it takes 0.1 of the target from the right class, and spreads that evenly
 # over all the classes. That stops the model from pushing ever harder on the rows that it has right already.
 #
-# The function returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
+# `summed_loss` returns a **sum**, which `train` divides by the size of the whole batch. A mean would be
 # wrong as soon as the batch is shared unevenly among workers: a text in a small share would count for more.
 #
 # Where one class has most of the rows, always answering with it is a cheap way to a low loss. `class_weights`
@@ -595,21 +595,20 @@ if reviews.unused_training_rows and run.seconds_per_step:
 # lowest validation loss. No answer changes. We divide the last layer's weights by it, so the saved model is
 # calibrated too.
 
+
 # %%
-temperatures = np.geomspace(0.2, 20, 201)
-smoothing = 1 / (len(raw_logits) + 1)  # or a few rows that are all right would ask for complete certainty
-validation_truth = torch.tensor(labels["validation"])
-losses = [
-    cross_entropy(torch.tensor(raw_logits / each), validation_truth, label_smoothing=smoothing).item()
-    for each in temperatures
-]
-temperature = (
-    1.0 if run.was_finished else float(temperatures[np.argmin(losses)])
-)  # a finished run's model has this in it
-cooled = {name: weight / temperature for name, weight in trained_layer.state_dict().items()}
-texts.output_layer(classifier).load_state_dict(cooled)
-if not run.was_finished:
+def loss_at(temperature: float) -> float:
+    doubt = 1 / (len(raw_logits) + 1)  # or a few rows that are all right would ask for complete certainty
+    scaled = torch.tensor(raw_logits / temperature)  # (validation texts, classes)
+    return cross_entropy(scaled, torch.tensor(labels["validation"]), label_smoothing=doubt).item()
+
+
+temperature = 1.0
+if not run.was_finished:  # a finished run's model is calibrated already
+    temperature = min(np.geomspace(0.2, 20, 201).tolist(), key=loss_at)
     print(f"The temperature is {temperature:.2f}. Above 1 the model was too sure, and below 1 too modest.")
+    scaled_weights = {name: weight / temperature for name, weight in trained_layer.state_dict().items()}
+    texts.output_layer(classifier).load_state_dict(scaled_weights)
 
 # %% [markdown]
 # ## The score

@@ -490,7 +490,7 @@ plots.training_curves(run.log(), start=scores_of(probe["validation"]))
 # by the spread and adding the centre undoes the standardizing.
 
 # %%
-if not run.was_finished:  # a finished run's model has this in it
+if not run.was_finished:  # a finished run's model has this step in it already
     weight, bias = trained_layer.weight.cpu(), trained_layer.bias.cpu()  # (outputs, width) and (outputs,)
     if has_tags:
         bias = bias - torch.tensor(thresholds)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trainbook.pretrained import MEAN_POOLING
 from trainbook.progress import format_duration, say
 from trainbook.settings import Settings
 from trainbook.training.planning import count_steps
@@ -51,7 +52,7 @@ def say_expected_time(settings: Settings, lengths: ArrayLike, epochs: int, secon
 
 def depth_of(parameter_name: str, config: Any) -> int:
     """How many of the encoder's layers lie above this parameter. The embeddings are under them all."""
-    layers = getattr(config, "num_hidden_layers", 0)
+    layers = getattr(config, "num_hidden_layers", 0) - getattr(config, MEAN_POOLING, False)
     if found := re.search(r"\.layers?\.(\d+)\.", parameter_name):
         return max(layers - 1 - int(found[1]), 0)
     return layers if "embeddings" in parameter_name else 0
