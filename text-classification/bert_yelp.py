@@ -23,16 +23,16 @@
 # language, and the same cells train a classifier for your own texts and labels. For several tags on a text, or a
 # number, see [`tags_and_scores`](tags_and_scores.ipynb).
 #
-# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
+# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 6-layer BERT on 400 model-written reviews | 74 s, 1.6 GB | 0.92 (0.86 to 0.96) | 0.88 |
-# | `laptop` | 12-layer BERT on 4,000 real reviews | 7 min, 3.2 GB | **0.60** (0.57 to 0.63) | 0.54 |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | @T1@ | 0.89 (0.82 to 0.93) | 0.90 |
+# | `laptop` | 12-layer BERT on 6,085 real reviews | 16 min, 3.9 GB | **0.62** (0.59 to 0.65) | 0.59 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 #
 # Here is the `laptop` run on 1,000 real Yelp reviews that it had never seen. They come from an older,
 # unbalanced release, so its score does not compare with the published one.
 #
-# ![Confusion matrices of BERT and of TF-IDF on real reviews](figures/bert_yelp_laptop.png)
+# ![Confusion matrices of BERT and of the frozen encoder on real reviews](figures/bert_yelp_laptop.png)
 
 # %% [markdown]
 # ## Parameters

@@ -24,15 +24,15 @@
 # **By default no cluster is used**: three processes on this machine stand in for the pods, and run the command
 # that the pods would. Set `to` to send the same job to your cluster.
 #
-# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | TF-IDF |
+# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 6-layer BERT on 400 model-written reviews | 3 min, 6.1 GB | 0.89 (0.82 to 0.93) | 0.88 |
-# | `laptop` | 12-layer BERT on 4,000 real reviews | 7 min on one worker | **0.60** (0.57 to 0.63) | 0.54 |
+# | `sample`, default | 6-layer BERT on 400 model-written reviews | a few minutes | 0.93 (0.87 to 0.96) | 0.90 |
+# | `laptop` | 12-layer BERT on 6,085 real reviews | 16 min on one worker | **0.62** (0.59 to 0.65) | 0.59 |
 #
 # The `laptop` row and this figure are `bert_yelp`'s own, since nodes share out its batches and leave its recipe
 # alone. The jobs have been tested against a real Kubernetes API server, but none has run on a real cluster.
 #
-# ![Confusion matrices of BERT and of TF-IDF on real reviews](figures/bert_yelp_laptop.png)
+# ![Confusion matrices of BERT and of the frozen encoder on real reviews](figures/bert_yelp_laptop.png)
 
 # %% [markdown]
 # ## Parameters
