@@ -28,9 +28,10 @@ def test_a_kernel_collects_garbage_as_usual_after_its_imports_and_the_caller_is_
         "sys.modules['transformers'] = types.ModuleType('transformers')  # stands in for the slow import",
         "open('seen.json', 'w').write(json.dumps([before, gc.get_threshold()]))",
     )
-    own = gc.get_threshold(), gc.get_freeze_count()
+    threshold, frozen = gc.get_threshold(), gc.get_freeze_count()
     assert main(["run", "mine.ipynb"]) == 0
-    assert (gc.get_threshold(), gc.get_freeze_count()) == own
+    assert gc.get_threshold() == threshold
+    assert gc.get_freeze_count() <= frozen  # it falls whenever an earlier test's object is freed
     usual = json.loads(succeed(sys.executable, "-I", "-c", "import gc; print(list(gc.get_threshold()))").stdout)
     importing, later = json.loads(Path("seen.json").read_text())
     assert importing > later == usual

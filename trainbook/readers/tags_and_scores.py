@@ -234,7 +234,9 @@ class TagsOrScoresLayout(TextLayout):
         rows.index = rows.index.assign(cell=rows.index["label"], label=label)
         is_secret = (rows.index["cell"] == "").groupby(rows.index["split"]).transform("all")
         rows.skip("no label", is_secret.astype(bool))
-        rows.count("no_tags", "Rows with no tag, which are kept", rows.index["label"] == "[]")
+        if untagged := int((rows.index["label"] == "[]").sum()):
+            rows.report.counts["no_tags"] = untagged
+            rows.report.tell(f"Rows with no tag, which are kept: {untagged:,}.")
 
     def _name_tags(self, spellings: Counter[str], rows: CheckedRows) -> None:
         keys = set(map(class_of, spellings))
