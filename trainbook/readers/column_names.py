@@ -29,6 +29,11 @@ def plain_name(name: str) -> str:
     return "".join(words_of(name))
 
 
+def is_nameless(column: str) -> bool:
+    """As trainbook, or pandas, calls a column that has no header."""
+    return column.startswith(("column ", "Unnamed: "))
+
+
 def word_count(text: str) -> float:
     """Chinese, Japanese and Thai have no spaces, so there a character counts for half a word."""
     return len(text.split()) + sum(each >= "\u3000" or "\u0e00" <= each < "\u0f00" for each in text[:50]) / 2

@@ -5,7 +5,15 @@ from statistics import fmean
 
 from trainbook.errors import TrainbookError
 from trainbook.labels import class_of
-from trainbook.readers.column_names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, plain_name, word_count, words_of
+from trainbook.readers.column_names import (
+    LABEL_NAMES,
+    PAIR_NAMES,
+    TEXT_NAMES,
+    is_nameless,
+    plain_name,
+    word_count,
+    words_of,
+)
 from trainbook.readers.fields import Field
 from trainbook.readers.splits import SPLITS, split_name
 from trainbook.readers.tables.table import JOINED, Table, is_blank, value_in
@@ -182,7 +190,7 @@ def _kinds(table: Table, column: str) -> int:
 
 def _is_overflow(table: Table, column: str) -> bool:
     """A column with no name, into which a few texts have spilled at their commas."""
-    return column.startswith(("column ", "Unnamed: ")) and len(_values(table, column)) < len(table.opening) / 4
+    return is_nameless(column) and len(_values(table, column)) < len(table.opening) / 4
 
 
 def is_id(column: str) -> bool:

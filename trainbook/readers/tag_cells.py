@@ -15,9 +15,14 @@ LISTED = "\x1f"  # before each item of a cell that was a list already, whose ite
 _WRITTEN_LIST = re.compile(r"\[.*\]|\{.*\}|\((.*['\"].*)?\)", re.DOTALL)
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)? ?%?", re.IGNORECASE)
-# A # parts two tags only where a word follows it, which leaves C# alone.
-_SEPARATORS = {",": ",", ";": ";", "|": r"\|", "#": r"#(?=\w)", "newline": "\n"}
-_SEPARATORS |= {",": "[,\uff0c\u060c]", ";": "[;\uff1b]", "\u3001": "\u3001"}  # as Chinese and Arabic write them
+_SEPARATORS = {
+    ",": "[,\uff0c\u060c]",  # also as Chinese and Arabic write it
+    ";": "[;\uff1b]",
+    "|": r"\|",
+    "#": r"#(?=\w)",  # only where a word follows it, which leaves C# alone
+    "newline": "\n",
+    "\u3001": "\u3001",  # the comma of Chinese and Japanese lists
+}
 _KIND_FIX = "Set label_kind to tags or to scores."
 
 
@@ -91,7 +96,8 @@ def _separator_of(cells: list[str]) -> str:
     if len(found) > 1:
         examples = " and ".join(map(repr, dict.fromkeys(found.values())))
         raise ValueError(f"may have {' or '.join(found)} between its tags, as in {examples}. Set tag_separator.")
-    spaced = [cell for cell in filled if len(words := cell.split()) > 1 and set(words) <= set(filled)]
+    alone = set(filled)
+    spaced = [cell for cell in filled if len(words := cell.split()) > 1 and set(words) <= alone]
     if spaced and not found:
         raise ValueError(
             f"may have spaces between its tags, as in {spaced[0]!r}. Set tag_separator to space or ','."

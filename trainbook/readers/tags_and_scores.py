@@ -12,7 +12,7 @@ import pyarrow as pa
 from trainbook.errors import TrainbookError
 from trainbook.labels import GAPS, NO_LABEL, are_ids, class_of, name_classes
 from trainbook.readers.checked_rows import CheckedRows
-from trainbook.readers.column_names import plain_name
+from trainbook.readers.column_names import is_nameless, plain_name
 from trainbook.readers.columns import TextColumns, find_texts, given_column, given_names, given_texts, is_id
 from trainbook.readers.fields import SkipRow
 from trainbook.readers.labelled_texts import LabelledTexts, TextLayout, as_labelled_texts
@@ -166,10 +166,10 @@ class TagsOrScoresLayout(TextLayout):
         if len(flagged) < 2 or self.kind == "scores":
             flagged = []
         elif not any(values[column].keys() & _NO for column in flagged):  # a rare tag's first mark may come late
-            flagged = [each for each in values if each in flagged or not (values[each] or _is_nameless(each))]
+            flagged = [each for each in values if each in flagged or not (values[each] or is_nameless(each))]
         rest = [column for column, own in values.items() if own and column not in flagged]
         texts = [] if self.text_column or self.joined else find_texts(table, rest)
-        rivals = [each for each in rest if each not in texts and not is_id(each) and not _is_nameless(each)]
+        rivals = [each for each in rest if each not in texts and not is_id(each) and not is_nameless(each)]
         if len(named) == 1 and named[0] not in flagged:
             self.label_column = named[0]
         elif flagged and set(named) <= set(flagged) and (self.kind == "tags" or not rivals):
@@ -250,10 +250,6 @@ class TagsOrScoresLayout(TextLayout):
         self._names, merges = name_classes(spellings, keys)
         for line in merges[:5]:
             rows.report.tell(line.replace("one class", "one tag"))
-
-
-def _is_nameless(column: str) -> bool:
-    return column.startswith(("column ", "Unnamed: "))
 
 
 def _flags(table: Table, column: str) -> Counter[str]:
