@@ -536,13 +536,15 @@ for way in dict.fromkeys([padded, collate]):
 # data set.
 
 # %%
+from trainbook.training import accumulate_long_batches, train
+
 batches = Batches(examples, collate, settings.batch_size, settings.seed)
 shared = batches[0].get("shared", 0)  # the opening's tokens, which a batch pays for once
 own_lengths = np.maximum(lengths - shared, answer_lengths)
 tokens_per_epoch = own_lengths.sum() + shared * batches.steps_per_epoch
 most_epochs = np.clip(200 / batches.steps_per_epoch, 3, 10)
 auto_epochs = min(settings.auto_tokens / tokens_per_epoch, most_epochs)
-parts = chat.accumulate_long_batches(run, batches, own_lengths, settings.tokens_at_once)
+parts = accumulate_long_batches(run, batches, own_lengths, settings.tokens_at_once)
 say(f"An epoch has about {tokens_per_epoch:,} tokens. To fit the memory, a batch is taken in {parts} part(s).")
 
 # %% [markdown]
@@ -564,8 +566,6 @@ schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.05}  # a fraction i
 # You can interrupt the next cell: it saves the adapters in a *checkpoint*, and running it again carries on.
 
 # %%
-from trainbook.training import train
-
 untuned.cache_clear()  # frees that copy of the model
 chat_model = train(
     run, build_model, batches, summed_loss, validate=validate, lower_is_better=True, validate_first=True,

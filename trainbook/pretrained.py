@@ -74,6 +74,14 @@ def load_generation_config(model: str) -> GenerationConfig:
     return GenerationConfig.from_model_config(load_config(model))
 
 
+def load_speech_processor(model: str) -> Any:
+    """A Whisper's feature extractor and tokenizer."""
+    if (kind := load_config(model).model_type) != "whisper":
+        raise TrainbookError(f"model {model} is a {kind}, and this needs a Whisper. Try openai/whisper-base.")
+    with _explained(model) as source:
+        return transformers.WhisperProcessor.from_pretrained(source)
+
+
 def load_image_processor(model: str) -> Any:
     """On Pillow, so that installing torchvision changes no pixel."""
     config = load_config(model)

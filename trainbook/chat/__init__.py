@@ -4,7 +4,7 @@ from trainbook.chat.baselines import few_examples, general_questions, nearest_an
 from trainbook.chat.conversations import Conversations, read_conversations
 from trainbook.chat.evaluator import Evaluator
 from trainbook.chat.formats import ChatFormat, load_chat_format
-from trainbook.chat.planning import accumulate_long_batches, room_for_answers
+from trainbook.chat.planning import room_for_answers
 from trainbook.chat.scores import mark, metrics_for, rouge_l, scores_of
 from trainbook.chat.task import Assistant
 
@@ -13,7 +13,6 @@ __all__ = [
     "ChatFormat",
     "Conversations",
     "Evaluator",
-    "accumulate_long_batches",
     "few_examples",
     "general_questions",
     "load_chat_format",

@@ -11,10 +11,10 @@ import regex
 from scipy.stats import binomtest
 
 from trainbook.intervals import interval
+from trainbook.writing_systems import UNSPACED
 
 # In a script that has no spaces, each character counts as a word. Accents and vowel signs stay in their words.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"
-_WORD = regex.compile(rf"(?={_UNSPACED})\X|(?:(?!_|{_UNSPACED})\w)+")
+_WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!_|{UNSPACED})\w)+")
 _ANSWERS_LOOKED_AT = 2000
 METRICS = ("exact_match", "rouge_l", "valid_json", "stopped")
 

@@ -20,7 +20,11 @@ def parser() -> argparse.ArgumentParser:
 
     for name, purpose, output in [
         ("evaluate", "score a finished run's model on labelled data", "a JSON file for the scores"),
-        ("predict", "label new data with a finished run's model", "a CSV file (default: RUN/predictions.csv)"),
+        (
+            "predict",
+            "label new data with a finished run's model",
+            "CSV, or SRT (default: RUN/predictions.csv)",
+        ),
     ]:
         use = commands.add_parser(name, help=purpose)
         use.add_argument("run", metavar="RUN", help="a finished run's folder")

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from trainbook.errors import TrainbookError
-from trainbook.images.files import ENDINGS, ImageFiles, split_named
+from trainbook.images.files import ENDINGS, IMAGES
 from trainbook.labels import class_of
 from trainbook.progress import say
 from trainbook.readers import tables
 from trainbook.readers.class_folders import FOLDER_NAME, entries
 from trainbook.readers.column_names import plain_name, words_of
 from trainbook.readers.columns import given_column
+from trainbook.readers.listed_files import ListedFiles, split_named
 from trainbook.readers.splits import SPLITS, split_name
 from trainbook.readers.tables.table import Row, Table, Unreadable, is_blank, value_in
 from trainbook.settings.reading import TableOptions
@@ -43,7 +44,7 @@ class Columns:
 
 
 class LabelTable:
-    def __init__(self, path: Path, files: ImageFiles, given: Columns, options: TableOptions) -> None:
+    def __init__(self, path: Path, files: ListedFiles, given: Columns, options: TableOptions) -> None:
         self.path, self.files, self.given, self.split = path, files, given, _split_of(path, files.root)
         expected = [*_HEADER_NAMES, *filter(None, [given.image, given.label])]
         self.table: Table = tables.open_table(path, expected, **options)
@@ -138,7 +139,7 @@ def find_tables(root: Path, given: Columns, options: TableOptions) -> list[Label
     folders = [root, *filter(Path.is_dir, entries(root))]
     if given.label == FOLDER_NAME or not (paths := [path for folder in folders for path in _tables_in(folder)]):
         return []
-    files = ImageFiles(root)
+    files = ListedFiles(root, IMAGES)
     classes, is_asked_for = _class_folders(files), bool(given.label or given.image)
     opened, failures = [], {}
     for path in paths:
@@ -185,7 +186,7 @@ def _is_sibling(table: LabelTable, other: LabelTable) -> bool:
     return table.split not in (None, other.split) and other.image_columns[0] in table.table.columns
 
 
-def _class_folders(files: ImageFiles) -> dict[Path, str]:
+def _class_folders(files: ListedFiles) -> dict[Path, str]:
     """Each file's class, if folders were the classes. Beside car and bus, a folder named train is one."""
     folders = {file: parts for file in files.splits if (parts := files.folders_of(file))}
     level = int(all(split_name(parts[0]) in SPLITS for parts in folders.values()))

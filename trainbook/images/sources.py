@@ -8,13 +8,14 @@ import pandas as pd
 
 from trainbook.errors import TrainbookError, unknown_name
 from trainbook.images.decoding import read_file
-from trainbook.images.files import ENDINGS, IMAGES, ImageFiles
+from trainbook.images.files import ENDINGS, IMAGES
 from trainbook.images.label_tables import Columns, LabelTable, find_tables
 from trainbook.images.samples import SAMPLES
 from trainbook.images.table_source import TableSource
 from trainbook.readers.class_folders import FOLDER_NAME, LAYOUT, ClassFolders, entries
 from trainbook.readers.column_names import LABEL_NAMES
 from trainbook.readers.hub import is_data_set, load_splits, refuse_config
+from trainbook.readers.listed_files import ListedFiles
 from trainbook.readers.splits import SPLITS
 from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import ending
@@ -47,7 +48,7 @@ def open_source(data: str, columns: Columns, options: TableOptions) -> Source:
     if not path.is_dir():
         if ending(path) in _NO_TABLES:
             raise TrainbookError(f"data {data} is no table: if it is an archive, unpack it. {LAYOUTS}")
-        return TableSource([LabelTable(path, ImageFiles(path.parent), columns, options)], alone=True)
+        return TableSource([LabelTable(path, ListedFiles(path.parent, IMAGES), columns, options)], alone=True)
     if tables := find_tables(path, columns, options):
         return TableSource(tables)
     refuse_config(data, options.get("config"))

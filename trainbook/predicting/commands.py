@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from trainbook.errors import TrainbookError
-from trainbook.predicting.output import write_predictions
 from trainbook.predicting.task import open_task
 from trainbook.progress import say
 from trainbook.readers.tables import ENDINGS
@@ -46,7 +45,7 @@ def predict(
     task = open_task(run_dir, reading)
     if out and out.suffix.lower() in set(ENDINGS) - {".csv", ".txt"}:
         raise TrainbookError(f"Predictions are written as CSV, so {out} would not open. End its name in .csv.")
-    return write_predictions(task.folder, task.predict(data), _checked(out, data))
+    return task.write_predictions(data, _checked(out, data))
 
 
 def _checked(out: Path | None, data: str) -> Path | None:

@@ -11,12 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from trainbook.batches import Batch
 from trainbook.errors import TrainbookError, first_line
 from trainbook.history import History, kind_of
-from trainbook.predicting.output import Predictions
+from trainbook.predicting.output import Predictions, write_predictions
 from trainbook.predicting.tables import Answer, answer_each_row, open_inputs
 from trainbook.progress import quiet_libraries
 from trainbook.readers import Field, Layout, NewRows
@@ -72,6 +73,10 @@ class Task:
         raise TrainbookError(
             f"A run of {self.results['notebook']} has nothing to predict. Try trainbook evaluate."
         )
+
+    def write_predictions(self, data: str, out: Path | None) -> pd.DataFrame:
+        """As CSV, and returns the first few rows. A task that has another format too chooses it here."""
+        return write_predictions(self.folder, self.predict(data), out)
 
     def rows_to_score(self, data: str, fields: Sequence[Field] | Layout) -> NewRows:
         """The rows of `data` that the model has not trained on, checked as `read_rows` checks them."""

@@ -64,7 +64,7 @@ class Field:
             return self.default
         if isinstance(value, Unreadable):
             raise SkipRow(value.reason)
-        if self.holds is Path:
+        if self.holds is Path and not isinstance(value, Path):  # a layout may have found the file already
             value = (Path(source).parent / Path(as_text(value)).expanduser()).absolute()
         elif isinstance(self.holds, _NESTED) and isinstance(value, str):
             value = from_cell(value, source)

@@ -15,10 +15,11 @@ from trainbook.history import History, history_of
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
 from trainbook.readers.columns import column_for
 from trainbook.readers.fields import Field, SkipRow
-from trainbook.readers.sources import checksum_of
+from trainbook.readers.sources import Source, checksum_of, open_source
 from trainbook.readers.splits import Splitting
 from trainbook.readers.tables import Table
 from trainbook.readers.tables.table import Row, Rows, is_blank, value_in
+from trainbook.settings.reading import TableOptions
 from trainbook.storage.text_files import Watch
 
 Columns = dict[str, str]  # each field's column, by the field's name
@@ -53,6 +54,10 @@ class Layout:
 
     def history(self, model: str | None) -> History:
         return history_of(model, "rows")
+
+    def source(self, data: str, options: TableOptions, names: Sequence[str]) -> Source:
+        """The tables of `data`. A task whose files are not all tables makes tables of them here."""
+        return open_source(data, options, names)
 
     def header_names(self) -> list[str]:
         """Names that mark a table's header."""

@@ -14,7 +14,7 @@ from trainbook.progress import say
 from trainbook.readers.checked_rows import CheckedRows, batches_in
 from trainbook.readers.fields import Field
 from trainbook.readers.layout import Layout, as_layout
-from trainbook.readers.sources import Source, open_source
+from trainbook.readers.sources import Source
 from trainbook.readers.splits import SPLITS, Splitting
 from trainbook.settings.reading import MOST_SKIPPED_SHARE, RowOptions, TableOptions, table_options
 from trainbook.storage.cache import cached_folder
@@ -75,7 +75,8 @@ def read_rows(
         raise TypeError(f"read_rows() got an unexpected keyword argument {unknown[0]!r}")
     layout, marking = as_layout(fields), [options.get("group_column"), options.get("time_column")]
     names = [*layout.header_names(), *filter(None, marking)]
-    source, earlier = open_source(data, table_options({**options, "config": config}), names), layout.history(model)
+    source = layout.source(data, table_options({**options, "config": config}), names)
+    earlier = layout.history(model)
     group = next((field.name for field in layout.fields if field.keeps_together and not marking[0]), "group")
     splitting = Splitting(data, seed, max_train_examples, max_eval_examples, layout.noun, group_noun=group)
     code = version_of_code(layout, _prepare)
@@ -100,7 +101,7 @@ def read_rows(
 
 def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path) -> NewRows:
     """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`."""
-    rows = _checked_rows(data, open_source(data, options, layout.header_names()), layout, earlier, {}, folder)
+    rows = _checked_rows(data, layout.source(data, options, layout.header_names()), layout, earlier, {}, folder)
     layout.check_new(data, rows)
     say("\n".join([f"Read {len(rows.index):,} rows: {rows.describe_columns() or data}.", *rows.report.lines]))
     is_trained = earlier.includes(rows.index["hash"])

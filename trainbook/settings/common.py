@@ -56,6 +56,8 @@ class Settings(BaseModel):
         "text_column",
         "join_columns",
         "label_column",
+        "audio_column",
+        "speaker_column",
         "missing_labels",
         "labels_are_classes",
         "max_skipped_share",

@@ -32,9 +32,10 @@ def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], re
         folder.parent.mkdir(parents=True, exist_ok=True)
         cache = f"the cache in {folder.parent}, which HF_DATASETS_CACHE can move"
         with writing(cache), FileLock(folder.with_suffix(".lock")):
-            if not reuse:
-                shutil.rmtree(folder, ignore_errors=True)
-            if not matches_listing(folder / _CONTENTS):
+            if folder.exists() and not matches_listing(folder / _CONTENTS):
+                say(f"The cache entry {folder.name} is damaged, so it is made again.")
+                shutil.rmtree(folder)
+            if not (reuse and folder.exists()):
                 _make(folder, fill)
     except OSError as error:
         raise TrainbookError(
@@ -45,16 +46,16 @@ def cached_folder(kind: str, depends_on: Any, fill: Callable[[Path], object], re
 
 
 def _make(folder: Path, fill: Callable[[Path], object]) -> None:
-    if folder.exists():
-        say(f"The cache entry {folder.name} is damaged, so it is made again.")
-        shutil.rmtree(folder)
     draft = folder.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     try:
         fill(draft)
-        files = filter(Path.is_file, draft.rglob("*"))
+        files = sorted(filter(Path.is_file, draft.rglob("*")))
         write_json(draft / _CONTENTS, {"files": {str(file.relative_to(draft)): checksum(file) for file in files}})
+        if folder.exists() and checksum(folder / _CONTENTS) == checksum(draft / _CONTENTS):
+            return  # another run may be reading it
+        shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

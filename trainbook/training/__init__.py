@@ -1,5 +1,6 @@
 """Training on Hugging Face's `Trainer`, with one result on any number of workers and after any kill."""
 
 from trainbook.training.loop import train
+from trainbook.training.planning import accumulate_long_batches
 
-__all__ = ["train"]
+__all__ = ["accumulate_long_batches", "train"]

@@ -52,7 +52,7 @@ class Table:
         rows, characters = [], 0
         for _, row in islice(self._checked(unwatched), OPENING_ROWS):
             rows.append(row)
-            if (characters := characters + _length(row)) > _OPENING_CHARACTERS:
+            if (characters := characters + _length(row) + _file_bytes(row)) > _OPENING_CHARACTERS:
                 break
         return rows
 
@@ -152,6 +152,12 @@ def _preview(rows: Iterable[str]) -> str:
 
 def _shortened(value: Any, most: int = 60) -> Any:
     return value if len(text := str(value)) <= most else text[: most - 1] + "…"
+
+
+def _file_bytes(row: Row) -> int:
+    """A Hub data set holds a recording or a picture as an object with its `bytes`."""
+    files = (value.get("bytes") for value in row.values() if isinstance(value, dict))
+    return sum(len(content) for content in files if isinstance(content, bytes))
 
 
 def _length(row: Row) -> int:
