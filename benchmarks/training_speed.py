@@ -9,7 +9,16 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import bert_pretraining, bert_squad, bert_yelp, images, lora_chat, t0_multitask, word_lm
+from benchmarks.speed import (
+    bert_pretraining,
+    bert_squad,
+    bert_yelp,
+    images,
+    lora_chat,
+    t0_multitask,
+    whisper_speech,
+    word_lm,
+)
 from benchmarks.speed.rounds import new_process
 from trainbook.workers.hardware import device_name
 
@@ -20,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], dict[str, float] | No
     "word_lm": word_lm.measure,
     "bert_squad": bert_squad.measure,
     "lora_chat": lora_chat.measure,
+    "whisper_speech": whisper_speech.measure,
     # These waste nothing on padding, and have no rival: they print what their input costs.
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,

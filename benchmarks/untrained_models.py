@@ -1,5 +1,6 @@
 """Model folders built from configs, for the tests and benchmarks that have no network."""
 
+import json
 import re
 import string
 from collections import Counter
@@ -16,9 +17,15 @@ from transformers import (
     AutoModelForSeq2SeqLM,
     BertTokenizer,
     BitImageProcessorPil,
+    GenerationConfig,
     PreTrainedConfig,
     PreTrainedTokenizerFast,
     T5Tokenizer,
+    WhisperConfig,
+    WhisperFeatureExtractor,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+    WhisperTokenizer,
 )
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -82,6 +89,41 @@ def save_chat_model(folder: Path, config: PreTrainedConfig, texts: Iterable[str]
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def save_whisper(folder: Path, texts: Iterable[str], width: int, layers: int, heads: int, **changes: Any) -> Path:
+    """Random weights at the stock window, and a byte-level vocabulary from `texts`. It has two languages."""
+    pieces = ByteLevelBPETokenizer()
+    pieces.train_from_iterator([f" {text}" for text in texts], vocab_size=1000, show_progress=False)
+    learnt = json.loads(pieces.to_str())["model"]
+    names = ["startoftranscript", "en", "cs", "translate", "transcribe", "startofprev", "nospeech", "notimestamps"]
+    tokenizer = WhisperTokenizer(learnt["vocab"], list(map(tuple, learnt["merges"])), pad_token="<|endoftext|>")
+    tokenizer.add_special_tokens({"extra_special_tokens": [f"<|{name}|>" for name in names]})
+    WhisperProcessor(WhisperFeatureExtractor(), tokenizer).save_pretrained(folder)
+
+    number = {name: tokenizer.get_vocab()[f"<|{name}|>"] for name in ["endoftext", *names]}
+    tokens: dict[str, Any] = {f"{role}_token_id": number["endoftext"] for role in ("bos", "eos", "pad")}
+    tokens |= {"decoder_start_token_id": number["startoftranscript"], "begin_suppress_tokens": None}
+    sizes = {"layers": layers, "attention_heads": heads, "ffn_dim": 4 * width}
+    shape: dict[str, Any] = {
+        f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()
+    }
+    torch.manual_seed(0)
+    shape |= {"vocab_size": len(tokenizer), "d_model": width}
+    config = WhisperConfig(**shape | tokens | changes)
+    model = WhisperForConditionalGeneration(config)
+    torch.nn.init.normal_(model.proj_out.weight, std=config.init_std)  # or the end, which also pads, would be zero
+    model.generation_config = GenerationConfig(
+        **tokens,
+        max_length=config.max_target_positions,
+        is_multilingual=True,
+        lang_to_id={f"<|{code}|>": number[code] for code in ("en", "cs")},
+        task_to_id={task: number[task] for task in ("translate", "transcribe")},
+        no_timestamps_token_id=number["notimestamps"],
+        suppress_tokens=list(range(len(tokenizer), config.vocab_size)),
+    )
+    model.save_pretrained(folder)
     return folder
 
 

@@ -4,6 +4,7 @@ To add one, write a function under `@place` that fills an empty folder and retur
 serves the checks files, and is a fixture of the tests.
 """
 
+import csv
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from benchmarks.untrained_models import (
     save_chat_model,
     save_encoder,
     save_t5,
+    save_whisper,
 )
 from scripts.tiny_pictures import write_classes
 from trainbook.launchers import gallery
@@ -54,6 +56,12 @@ def tiny_chat_model(folder: Path) -> Path:
     rows = map(json.loads, (SAMPLES / "orders" / "train.jsonl").read_text().splitlines())
     texts = [turn["content"] for row in rows for turn in row["messages"]]
     return save_chat_model(folder, chat_config("llama"), texts)
+
+
+@place
+def tiny_whisper(folder: Path) -> Path:
+    rows = csv.DictReader((SAMPLES / "nursery" / "train" / "metadata.csv").read_text().splitlines())
+    return save_whisper(folder, [row["transcription"] for row in rows], width=32, layers=2, heads=2, init_std=0.1)
 
 
 @place

@@ -31,6 +31,8 @@ class StockTraining:
     compiled: bool = False
     tuned: bool = False
     trains_word_vectors: bool = True
+    trainer_class: Any = Trainer
+    arguments_class: Any = TrainingArguments
     _model: Any = field(default=None, init=False)
 
     def __call__(self, seed: int, brief: bool = False) -> float:
@@ -39,7 +41,7 @@ class StockTraining:
         rows = [row for index, row in enumerate(self.rows) if not brief or index // size % 4 == 1]
         self._model = self._model or self._build_model()
         with tempfile.TemporaryDirectory() as folder:
-            arguments = TrainingArguments(
+            arguments = self.arguments_class(
                 folder,
                 num_train_epochs=1,
                 train_sampling_strategy="sequential",
@@ -54,7 +56,7 @@ class StockTraining:
                 report_to="none",
                 **self.run_options,
             )
-            trainer = Trainer(self._model, arguments, self.collator, rows[:size] + rows)
+            trainer = self.trainer_class(self._model, arguments, self.collator, rows[:size] + rows)
             seconds = time_steps(trainer.train, len(rows) // size)
         # The model keeps its autocast wrapper: accelerate wraps a model only once, whichever Trainer has it.
         self._model.zero_grad()

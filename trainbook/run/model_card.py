@@ -12,6 +12,7 @@ _MADE_UP_SAMPLES = {
     "sample:questions": "model-written",
     "sample:tasks": "model-written",
     "sample:orders": "model-written",
+    "sample:nursery": "model-written and program-spoken",
     "sample:leaves": "program-drawn",
 }
 
