@@ -17,8 +17,8 @@
 # # Fine-tune Whisper on your own recordings
 #
 # **What you will build.** A model that writes down what people say, and that knows your language, your voices and
-# your jargon better than the stock one does. Whisper usually needs a GPU to train, largely because it pads every
-# clip to 30 seconds. You will shorten that window, and train it on a CPU.
+# your jargon better than the stock one does. Whisper usually needs a GPU to train, largely because it adds
+# silence to make every clip 30 seconds long. You will shorten that length, its *window*, and train it on a CPU.
 #
 # **What you should know first.** Python. It helps to have met tokens and attention in
 # [word_lm](../language-modeling/word_lm.ipynb). The [glossary](../docs/glossary.md) collects the terms.
@@ -109,7 +109,7 @@ if data in (None, BANKING):
 #
 # We start a run, which checks the parameters and opens a folder for the results, and read the data. Each example
 # is a *clip* of a few seconds with its *transcript*, the words that are said in it. The model learns from the
-# *training* clips. The *validation* clips choose which epoch's weights to keep, and the *test* clips give the
+# *training* clips. The *validation* clips choose which version of it to keep, and the *test* clips give the
 # final score.
 #
 # The `sample` data is a list of jobs at a plant nursery. It is **model-written**, and a speech synthesizer reads
@@ -141,13 +141,14 @@ speech_plots.listen(train_clips.select(range(len(train_clips))[:3]))
 # ## From sound to a picture
 #
 # A microphone measures the pressure of the air many times a second. Each measurement is a *sample*, and the list
-# of them is a *waveform*. Whisper expects a *sampling rate* of 16,000 a second, in one channel. It cannot tell if
-# you give it another rate: it just hears a voice that is too slow or too fast. So the reader has converted every
-# file.
+# of them is a *waveform*. Whisper expects a *sampling rate* of 16,000 a second, in one channel (mono). It cannot
+# tell if you give it another rate: it just hears a voice that is too slow or too fast. So `read_recordings` has
+# converted, or *resampled*, every file.
 
 # %%
 RATE = 16_000
-clip = train_clips[int(train_clips.seconds.argsort()[len(train_clips) // 2])]  # one of middling length
+by_length = train_clips.seconds.argsort()
+clip = train_clips[int(by_length[len(by_length) // 2])]  # one of middling length
 audio = clip["audio"]  # (samples,)
 print(clip["text"])
 speech_plots.waveform(audio)
@@ -168,8 +169,9 @@ from trainbook.pretrained import load_speech_processor
 processor = load_speech_processor(settings.model)
 stock_extractor, tokenizer = processor.feature_extractor, processor.tokenizer
 
-taper = torch.hann_window(400)  # fades each frame of 400 samples in and out
-spectrum = torch.stft(torch.tensor(audio), n_fft=400, hop_length=160, window=taper, return_complex=True)
+FRAME, HOP = 400, 160  # in samples: a frame of 25 ms starts every 10 ms
+taper = torch.hann_window(FRAME)  # fades each frame in and out; PyTorch calls this a window too
+spectrum = torch.stft(torch.tensor(audio), FRAME, HOP, window=taper, return_complex=True)
 power = spectrum.abs() ** 2  # (201 frequencies, frames)
 mel_filters = torch.tensor(stock_extractor.mel_filters).float()  # (201 frequencies, mel bands)
 mel_power = mel_filters.T @ power  # (mel bands, frames)
@@ -192,10 +194,10 @@ speech_plots.spectrograms({"The clip's log-mel spectrogram": log_mel, "As Whispe
 #
 # ## An encoder that listens, and a decoder that writes
 #
-# Whisper has two halves. The *encoder* reads the whole spectrogram, and gives a vector for each 20 milliseconds.
-# The *decoder* is a language model: it predicts the transcript one *token* at a time, where a token is a word or a
-# piece of one. For each token it looks at the tokens so far, and through *cross-attention* at the encoder's
-# vectors.
+# Whisper has two halves. The *encoder* reads the whole spectrogram, and gives a vector for each 20 milliseconds,
+# called a *position*. The *decoder* is a language model: it predicts the transcript one *token* at a time, where a
+# token is a word or a piece of one. For each token it looks at the tokens so far, and at the encoder's vectors
+# through *cross-attention*, which picks out the moments that matter for this token.
 #
 # ![The encoder hears a spectrogram, and the decoder predicts each next token](figures/whisper_speech_model.svg)
 #
@@ -204,6 +206,7 @@ speech_plots.spectrograms({"The clip's log-mel spectrogram": log_mel, "As Whispe
 
 # %%
 from functools import cache
+from typing import Any
 
 from transformers import WhisperForConditionalGeneration as Whisper
 
@@ -211,19 +214,19 @@ from trainbook.pretrained import load_config, load_model
 
 
 def load_pretrained() -> Whisper:
-    whisper = load_model(Whisper, settings.model, load_config(settings.model, settings.dropout))
-    assert isinstance(whisper, Whisper)
+    whisper: Any = load_model(Whisper, settings.model, load_config(settings.model, settings.dropout))
     return whisper
 
 
 @cache  # loads it once, for the worked examples and the baseline
 def untuned() -> Whisper:
-    return nn.Module.to(load_pretrained(), run.device).eval().requires_grad_(False)  # to predict, not to learn
+    whisper: Any = load_pretrained()
+    return whisper.to(run.device).eval().requires_grad_(False)  # to predict, not to learn
 
 
 encoded = untuned().model.encoder(stock_features.to(run.device))
 print("Into the encoder go (clips, mel bands, frames):", tuple(stock_features.shape))
-print("Out come (clips, positions, width):", tuple(encoded.last_hidden_state.shape))
+print("Out come (clips, positions, numbers in a vector):", tuple(encoded.last_hidden_state.shape))
 
 # %% [markdown]
 # ### The language and the task
@@ -232,8 +235,8 @@ print("Out come (clips, positions, width):", tuple(encoded.last_hidden_state.sha
 # at the start of the text, called the *prompt*, tell the decoder which to do.
 #
 # The first token after the start is the language, so predicting it is how Whisper *detects* a language. On one
-# short clip that often goes wrong. Unless you have set `language`, we join the clips into runs of some 15
-# seconds, and let those vote.
+# short clip that often goes wrong. Unless you have set `language`, we join the clips into stretches of
+# about 15 seconds, and let those vote.
 
 # %%
 language_code = speech.choose_language(settings.language, untuned(), stock_extractor, train_clips)
@@ -251,7 +254,7 @@ print(*prompt)
 # the rest of the sentence, and all the tokens can be predicted in one pass.
 #
 # So the decoder's input is the whole text but for its last token. The *labels*, which it should predict, are the
-# same text moved along by one. We give the prompt ourselves, so its labels are -100, which the loss ignores.
+# same text moved along by one. We give the prompt ourselves, so its labels are -100, which means "do not score".
 
 
 # %%
@@ -272,16 +275,17 @@ def to_tokens(text: str) -> tuple[Tensor, Tensor]:
 # %%
 from torch.nn.functional import cross_entropy
 
-decoder_input, labels = (each[:20] for each in to_tokens(clip["text"]))  # the first 20 places are enough here
+decoder_input, labels = to_tokens(clip["text"])
+decoder_input, labels = decoder_input[:20], labels[:20]  # the first 20 places are enough here
 output = untuned()(encoder_outputs=encoded, decoder_input_ids=decoder_input[None].to(run.device))
 logits = output.logits[0].cpu()  # (tokens, vocabulary)
-token_losses = cross_entropy(logits, labels, reduction="none")  # (tokens,)
+losses = cross_entropy(logits, labels, reduction="none")  # (tokens,)
 
 places = {
     "the decoder reads": [tokenizer.decode(token) for token in decoder_input],
     "it should predict": [tokenizer.decode(token) if token >= 0 else "(ignored)" for token in labels],
     "it predicts": [tokenizer.decode(token) for token in logits.argmax(dim=-1)],
-    "loss": token_losses.tolist(),
+    "loss": losses.tolist(),
 }
 plots.table(pd.DataFrame(places))
 
@@ -293,7 +297,7 @@ plots.table(pd.DataFrame(places))
 #
 # To score a transcript, we line its words up with the right ones, in the way that needs the fewest corrections.
 # That is an *alignment*. A wrong word is a *substitution*, a missing one a *deletion*, and an extra one an
-# *insertion*. Here is a made-up example.
+# *insertion*. In this made-up example, the job is to *repot* some plants called heucheras.
 
 # %%
 said, heard = "Repot the heucheras in bay four.", "Report the heucheras bay four too"
@@ -305,8 +309,8 @@ plots.table(speech.count_errors([said], [heard]))
 # is better, and insertions can take it above 1. The *character error rate* counts letters and spaces in the same
 # way, so it gives credit for a near miss such as "report".
 #
-# Both ignore capitals and punctuation. They do count accents and vowel signs, which change a word's meaning. They
-# also count "4" as an error for "four", so part of what fine-tuning gains is your way of writing things.
+# Both ignore capitals and punctuation. They do count accents, and the vowel signs of scripts such as Hindi's.
+# They also count "4" as an error for "four", so part of what fine-tuning gains is your way of writing things.
 #
 # ## A shorter window
 #
@@ -331,12 +335,13 @@ from transformers.models.whisper.modeling_whisper import sinusoids
 
 
 def set_window(whisper: Whisper, seconds: int) -> None:
-    encoder, positions = whisper.model.encoder, 50 * seconds
+    encoder = whisper.model.encoder
+    positions = 50 * seconds  # one for each 20 ms
     table = encoder.embed_positions.weight  # (1500 positions, width) in a stock model
     if len(table) < positions:  # an earlier run has cut it, but it is only sine waves, and can be made again
         table = sinusoids(positions, table.shape[1])
     encoder.embed_positions = nn.Embedding.from_pretrained(table[:positions].clone())
-    whisper.config.max_source_positions = positions  # so that the saved model is built at this size
+    whisper.config.max_source_positions = positions  # so that the saved model loads with this shorter table
 
 
 extractor = speech.extractor_for(stock_extractor, settings.window)  # pads to our window, and not to 30 seconds
@@ -348,8 +353,8 @@ say(f"The encoder will compute {50 * settings.window:,} positions for each clip,
 # 1. **The model has to get used to it.** Whisper has only ever seen 30 seconds. Cut short and not trained, it
 #    often repeats itself. Fine-tuning cures that. WINDOWS
 # 2. **Longer clips do not fit.** We must not cut one short, since its transcript would then have words that the
-#    model cannot hear, and it would learn to invent them. So we leave those out of training. Test clips all count:
-#    a long one is cut at its pauses, and the pieces are transcribed one by one.
+#    model cannot hear, and it would learn to invent them. So we leave those out of training and validation. Test
+#    clips all count: a long one is cut at its pauses, and the pieces are transcribed one by one.
 
 # %%
 most_tokens = untuned().config.max_target_positions - len(prompt_ids) - 1  # the decoder has a limit too
@@ -425,8 +430,7 @@ def with_masks(features: Tensor, frames: int, random: np.random.Generator) -> Te
 
 # %% [markdown]
 # Each clip gets its own generator of random numbers for each pass over the data. So a run that is resumed, or
-# shared among several *workers*, draws just the same joins and masks. Validation and test clips are never
-# augmented.
+# shared among several GPUs, draws just the same joins and masks. Validation and test clips are never augmented.
 
 
 # %%
@@ -441,7 +445,7 @@ def to_augmented_example(clip: Row, random: np.random.Generator) -> Row:
         clip = with_other_clips(clip, random)
     example = to_example(clip)
     if settings.spec_augment:
-        example["features"] = with_masks(example["features"], len(clip["audio"]) // 160, random)
+        example["features"] = with_masks(example["features"], len(clip["audio"]) // HOP, random)
     return example
 
 
@@ -489,8 +493,8 @@ def summed_loss(whisper: nn.Module, batch: Batch) -> Tensor:
 
 # %% [markdown]
 # The model to train is the pretrained one with our window. We *freeze* its *token embeddings*, which means that
-# they stay as they are. That table has a vector for each of some 52,000 tokens, and our transcripts use only a few
-# of them. Training it would cost time, and push all the other words towards never being written.
+# they stay as they are. That table has a vector for each of some 52,000 tokens, and it also gives the logits.
+# Training it would cost time, and would push down the score of every word that our transcripts lack.
 
 
 # %%
@@ -505,17 +509,17 @@ def build_model() -> Whisper:
 
 # %% [markdown]
 # An *epoch* is one pass over the clips. After each, we measure the *token error rate* on the validation clips: how
-# often the most probable token is wrong, under teacher forcing. That takes one pass, where writing the transcripts
-# would take one for each token. We keep the weights that did best.
+# often the most probable token is wrong, under teacher forcing. That takes one call of the model, where writing a
+# transcript takes one for each token. We keep the weights that did best.
 
 # %%
 from trainbook.inference import map_batches
 
 
 def wrong_and_all_tokens(whisper: nn.Module, batch: Batch) -> tuple[int, int]:
-    counts = batch["labels"] != -100  # (clips, longest)
+    is_scored = batch["labels"] != -100  # (clips, longest)
     is_wrong = logits_of(whisper, batch).argmax(dim=-1) != batch["labels"]  # (clips, longest)
-    return int(is_wrong[counts].sum()), int(counts.sum())
+    return int(is_wrong[is_scored].sum()), int(is_scored.sum())
 
 
 def collate_plain(clips: list[Row]) -> Batch:
@@ -544,10 +548,10 @@ batches = Batches(clips_to_learn, collate, settings.batch_size, settings.seed, p
 window_seconds = np.full(len(clips_to_learn), settings.window)  # a short clip costs as much as a long one
 auto_epochs = min(settings.auto_hours * 3600 / window_seconds.sum(), 10)
 accumulate_long_batches(run, batches, window_seconds, settings.seconds_at_once)  # in parts, if memory needs it
-schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1}
+schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1}  # 0.1 of the steps
 
 # %% [markdown]
-# You can interrupt the next cell: it saves a *checkpoint*, and running it again carries on.
+# You can interrupt the next cell: it saves its progress in a *checkpoint*, and running it again carries on.
 
 # %%
 untuned.cache_clear()  # frees that copy of the model
@@ -571,6 +575,7 @@ after = speech.count_errors(test_clips.texts, speech.transcribe(whisper, process
 scores = {"untuned": speech.error_rates(before), "fine_tuned": speech.error_rates(after)}
 plots.table(pd.DataFrame(scores))
 
+# The untuned rate minus the tuned one, on the same clips.
 gain = speech.error_rate(before["word_errors"], after["words"], against=after["word_errors"]).named("gain")
 say("The word error rate fell by {gain:.3f} (95% interval {gain_low:.3f} to {gain_high:.3f}).".format(**gain))
 
@@ -618,8 +623,6 @@ run.finish(
 # your own, give it `speech.read_audio("mine.wav")`.
 
 # %%
-from typing import Any
-
 from transformers import pipeline
 
 if run.is_main:  # with several workers, only the first has written the model
@@ -641,15 +644,16 @@ plots.table(speech.transcribe_pieces(whisper, processor, [long_recording])[["sta
 # ## Use your own data
 #
 # Put your clips in a folder, as WAV, FLAC, Ogg or MP3, with a file called `metadata.csv`. A sentence or two in
-# each clip is best, and half an hour in all is enough to start. The `speaker` column is optional. With it, the
-# test clips come from voices that the model has not heard. [The task's page](README.md) lists the other layouts.
+# each clip is best, and half an hour in all is enough to start. The `speaker` column is optional. With it, and
+# enough speakers, the test clips come from voices that the model has not heard. [The task's page](README.md) lists
+# the other layouts.
 #
 # ```
 # file_name,transcription,speaker
 # 001.wav,Mulch the hostas in bay four.,first_voice
 # ```
 #
-# The last command writes subtitles for a recording of any length.
+# Train, and then transcribe a recording of any length, as a table or as subtitles:
 #
 # ```
 # trainbook run whisper_speech -p data my_clips -p output_dir runs/mine

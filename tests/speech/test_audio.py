@@ -48,6 +48,21 @@ def test_half_a_file_is_refused_and_never_read_as_a_shorter_clip(name, kind):
         read_audio(name)
 
 
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_two_files_joined_end_to_end_are_not_read_as_the_first_alone(name):
+    soundfile.write(name, np.random.default_rng(0).normal(0, 0.1, 8 * RATE), RATE)
+    first = Path(name).read_bytes()
+    soundfile.write(name, np.random.default_rng(1).normal(0, 0.1, 8 * RATE), RATE)
+    Path(name).write_bytes(first + Path(name).read_bytes())
+    with pytest.raises(UnreadableAudio, match="only partly readable"):
+        read_audio(name)
+
+
+def test_channels_in_opposite_phase_do_not_cancel():
+    soundfile.write("a.wav", np.stack([tone(440), -tone(440)], axis=1), RATE, "FLOAT")
+    assert np.allclose(read_audio("a.wav"), tone(440), atol=1e-3)
+
+
 def test_a_wav_from_a_pipe_whose_header_has_no_length_is_whole():
     soundfile.write("a.wav", tone(440), RATE)
     content = Path("a.wav").read_bytes()

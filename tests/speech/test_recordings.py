@@ -53,6 +53,7 @@ def transcripts_beside():
         for n in numbers:
             write_clip(f"data/{split}/voice {n % 2}/test_{n}.WAV", n)
             Path(f"data/{split}/voice {n % 2}/test_{n}.txt").write_text(f"Číslo\r\n{n}.\n", "utf-8-sig")
+    Path("data/notes.txt").write_text("Recorded in the hall.")
 
 
 def names_without_endings_or_from_another_machine():
@@ -61,6 +62,22 @@ def names_without_endings_or_from_another_machine():
             write_clip(f"data/wavs/{n}.wav", n)
         rows = [(n if n % 2 else f"C:\\Users\\me\\wavs\\{n}.WAV", f"Číslo {n}.") for n in numbers]
         write_table(f"data/{split}.csv", [("audio", "sentence"), *rows])
+
+
+def bare_names_over_split_folders():
+    split_folders()
+    write_table("data/metadata.csv", [("file_name", "text"), *((f"{n}.wav", f"Číslo {n}.") for n in range(18))])
+
+
+def a_column_of_splits_and_whole_paths():
+    write_folder("dev", range(18))
+    rows = [(Path(f"dev/{n}.wav").absolute(), f"Číslo {n}.", split) for split in SPLITS for n in SPLITS[split]]
+    write_table("data/clips.csv", [("path", "text", "Split"), *rows])
+
+
+def held_out_tables_beside_the_main_one():
+    for split, name in {"validation": "dev", "test": "test", "train": "metadata"}.items():
+        Path(write_folder("data", SPLITS[split]), "metadata.csv").rename(f"data/{name}.csv")
 
 
 def held_in_a_table(numbers):
@@ -86,6 +103,9 @@ def parquet_files():
         common_voice,
         transcripts_beside,
         names_without_endings_or_from_another_machine,
+        bare_names_over_split_folders,
+        a_column_of_splits_and_whole_paths,
+        held_out_tables_beside_the_main_one,
         parquet_files,
     ],
 )
@@ -113,6 +133,8 @@ def test_one_folder_is_split_with_no_clip_lost_or_shared(data):
 def test_a_test_clip_that_is_a_copy_of_a_training_clip_is_not_scored():
     split_folders()
     shutil.copy("data/train/0.wav", "data/test/15.wav")
+    table = Path("data/test/metadata.csv")
+    table.write_text(table.read_text().replace("Číslo 15", "Číslo 0"))
     assert numbers_in("data")["test"] == [16, 17]
 
 
@@ -128,6 +150,26 @@ def test_two_speakers_are_both_trained_on_and_the_report_says_so(capsys):
     found = numbers_in(write_folder("data", range(40), lambda n: f"voice {n % 2}"))
     assert (len(found["train"]), {n % 2 for n in found["train"]}) == (32, {0, 1})
     assert "Test clips whose speaker is in train too: 4" in capsys.readouterr().out
+
+
+def test_a_few_tiny_speakers_do_not_become_the_whole_test_split():
+    found = numbers_in(write_folder("data", range(100), lambda n: f"voice {max(n - 95, 0) or -(n < 19)}"))
+    assert (len(found["validation"]), len(found["test"])) == (10, 10)
+
+
+def test_a_test_folder_is_never_trained_on():
+    write_folder("data/test", range(10))
+    write_folder("data/first voice", range(10, 20))
+    with pytest.raises(TrainbookError, match="has clips for test, and none for train"):
+        numbers_in("data")
+
+
+def test_stretches_of_a_recording_are_not_each_taken_for_the_whole():
+    write_folder("data", range(10))
+    rows = [(f"{n}.wav", f"Part {part}", part) for n in range(10) for part in range(2)]
+    write_table("data/metadata.csv", [("file_name", "text", "start"), *rows])
+    with pytest.raises(TrainbookError, match="cut a long recording into a file for each row"):
+        numbers_in("data")
 
 
 def spoil(numbers):

@@ -92,10 +92,18 @@ def _blocks(file: Path) -> Iterator[Samples]:
             if not np.isfinite(block).all():
                 raise UnreadableAudio(file, "broken: some samples are not numbers")
             frames += len(block)
-            yield resampler.resample_chunk(block.mean(axis=1))
+            yield resampler.resample_chunk(_one_channel(block))
         if frames < 0.9 * sound.frames:  # an MP3's header may only estimate its length
-            raise UnreadableAudio(file, "cut short")
+            raise UnreadableAudio(file, "cut short, or wrong about its length")
+        if sound.format in ("MP3", "OGG") and os.lseek(sound.name, 0, os.SEEK_CUR) < 0.9 * file.stat().st_size:
+            raise UnreadableAudio(file, "only partly readable, as when two files are joined. Convert it to FLAC")
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _one_channel(block: Samples) -> Samples:
+    """The channels' mean, unless they cancel out, as when one is wired the wrong way round."""
+    mean, loudness = block.mean(axis=1), np.abs(block).sum(axis=0)
+    return mean if np.abs(mean).sum() >= 0.1 * loudness.mean() else block[:, loudness.argmax()].copy()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -20,6 +21,7 @@ from trainbook.history import History, history_of
 from trainbook.progress import Progress, say
 from trainbook.readers import Field, Layout, SkipRow, as_text, read_rows
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
+from trainbook.readers.columns import holds_prose
 from trainbook.readers.hub import is_data_set
 from trainbook.readers.layout import Columns, hash_of
 from trainbook.readers.listed_files import ListedFiles, split_named
@@ -28,7 +30,7 @@ from trainbook.readers.tables import Table, open_table
 from trainbook.readers.tables.table import Row, is_blank, value_in
 from trainbook.settings.reading import MOST_SKIPPED_SHARE, RowOptions, TableOptions, are_too_many
 from trainbook.speech.audio import RATE, RECORDINGS, StoredAudio, UnreadableAudio, check_header, store_audio
-from trainbook.speech.listings import divided_by_folder, tables_by_split
+from trainbook.speech.listings import divided, tables_by_split
 from trainbook.speech.scores import words_in
 from trainbook.storage.cache import cached_folder
 from trainbook.storage.code_version import version_of_code
@@ -84,6 +86,7 @@ class Recordings:
 
 class ClipLayout(Layout):
     noun = "recording"
+    is_for_scoring = False  # a test split alone is then enough
 
     def __init__(self, audio: str | None = None, text: str | None = None, speaker: str | None = None) -> None:
         super().__init__([
@@ -107,11 +110,16 @@ class ClipLayout(Layout):
             tables = tables_by_split(path, options, names)
         else:
             tables = {"train": [open_table(path, names, **options)]}
-        if "train" not in tables:  # a test split alone, as when a saved model is scored
-            tables = {"train": [table for each in tables.values() for table in each]}
-        elif list(tables) == ["train"] and len(tables["train"]) == 1:
+        if list(tables) == ["train"] and len(tables["train"]) == 1:
             (table,) = tables["train"]
-            tables = divided_by_folder(table, self.choose_columns(table, ())["audio"]) or tables
+            column = self.choose_columns(table, ())["audio"]
+            tables = divided(table, lambda row: self._named_file(value_in(row, column), table))
+        if "train" not in tables and not self.is_for_scoring:
+            raise TrainbookError(
+                f"data {data} has clips for {' and '.join(tables)}, and none for train. Put the training clips "
+                "in a folder or a table called train."
+            )
+        tables = tables if "train" in tables else {"train": [table for each in tables.values() for table in each]}
         return Source(str(path.absolute()), lambda: tables)
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
@@ -120,8 +128,7 @@ class ClipLayout(Layout):
 
     def examples(self, split: str, tables: list[Table], columns: Columns, report: Report) -> Iterator[Example]:
         for table in tables:  # each split's folder may have a layout of its own
-            is_alike = all(table.find(columns[name]) for name in ("audio", "text"))
-            yield from super().examples(split, [table], columns if is_alike else self._own(table, columns), report)
+            yield from super().examples(split, [table], self._own(table, columns), report)
         for line in self._unreadable[:_MOST_NAMED]:
             report.tell(line)
 
@@ -138,14 +145,31 @@ class ClipLayout(Layout):
 
     def marks(self, row: Row) -> dict[str, Any]:
         speaker = hash_of(row["speaker"].casefold()) if row["speaker"] else 0
-        return {"hash": hash_of(checksum_of(Path(row["audio"]))), "label": "", "group": speaker}
+        recording, words = checksum_of(Path(row["audio"])), " ".join(words_in(row["text"]))
+        return {"hash": hash_of(recording), "label": "", "group": speaker, "words": hash_of(words)}
+
+    def check_new(self, data: str, rows: CheckedRows) -> None:
+        """Such rows are usually stretches of one recording, and each has only some of its words."""
+        if len(rows.index):
+            is_disputed = rows.index.groupby("hash")["words"].transform("nunique") > 1
+            rows.skip("other words than another row for the same recording", is_disputed)
+            if is_disputed.any():
+                rows.report.tell(
+                    "Start and end times are not read: cut a long recording into a file for each row."
+                )
+
+    def check_all(self, data: str, rows: CheckedRows) -> None:
+        self.check_new(data, rows)
+        super().check_all(data, rows)
 
     def groups(self, index: pd.DataFrame) -> pd.Series | None:
         """Speakers stay apart if enough small ones can be spared. The large ones then all stay in train."""
         if (speakers := super().groups(index)) is None:
             return None
         is_small = speakers.map(speakers.value_counts(normalize=True)) <= _LARGEST_SPARED_SHARE
-        if speakers[is_small].nunique() < _FEWEST_SPARE_SPEAKERS or is_small.mean() < _LARGEST_SPARED_SHARE:
+        sizes = speakers[is_small].value_counts()
+        # The largest of them is not counted, since it alone could make up the share.
+        if len(sizes) < _FEWEST_SPARE_SPEAKERS or sizes.iloc[1:].sum() < _LARGEST_SPARED_SHARE * len(speakers):
             return None
         return speakers.where(is_small, 0)
 
@@ -159,8 +183,17 @@ class ClipLayout(Layout):
     def _own(self, table: Table, columns: Columns) -> Columns:
         try:
             return self.choose_columns(table, ())
-        except TrainbookError:  # a held-out split may keep its transcripts secret
-            return columns
+        except TrainbookError:
+            if any(holds_prose(table, name) for name in table.columns if name != table.find(columns["audio"])):
+                raise
+            return columns  # a held-out split may keep its transcripts secret
+
+    def _named_file(self, clip: Any, table: Table) -> Path | None:
+        """None where the table holds the clip itself, or has a fault that reading its row will name."""
+        with suppress(ValueError):
+            if isinstance(clip, str | int | float) and not is_blank(clip):
+                return self._file_of(clip, table)
+        return None
 
     def _file_of(self, clip: Any, table: Table) -> Path:
         if isinstance(clip, dict):

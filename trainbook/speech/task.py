@@ -36,7 +36,9 @@ class Transcriber(Task):
         return load_speech_processor(str(self.folder.model))
 
     def evaluate(self, data: str) -> Evaluation:
-        new = self.rows_to_score(data, ClipLayout())
+        layout = ClipLayout()
+        layout.is_for_scoring = True
+        new = self.rows_to_score(data, layout)
         clips = decode_clips(new.rows)
         left_out = {**new.left_out, "broken_or_silent": len(new.rows) - len(clips)}
         if not len(clips):
