@@ -13,6 +13,7 @@ from benchmarks.speed import (
     bert_pretraining,
     bert_squad,
     bert_yelp,
+    entity_tagger,
     images,
     lora_chat,
     t0_multitask,
@@ -30,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], dict[str, float] | No
     "bert_squad": bert_squad.measure,
     "lora_chat": lora_chat.measure,
     "whisper_speech": whisper_speech.measure,
+    "entity_tagger": entity_tagger.measure,
     # These waste nothing on padding, and have no rival: they print what their input costs.
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,

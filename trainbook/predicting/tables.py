@@ -40,7 +40,7 @@ def open_inputs(source: str, options: TableOptions, header_names: list[str], may
         if not (files := files_under(path, TEXTS) or files_under(path, text_kind(path, ENDINGS))):
             raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
         table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files], encoding)
-    elif may_be_lines and _holds_plain_lines(path, header_names, options):
+    elif may_be_lines and holds_plain_lines(path, header_names, options):
         table = lines_table(path, encoding, lambda line: {"text": line})
     else:
         table = open_table(path, header_names, **options)
@@ -126,7 +126,7 @@ def _inputs_of(record: Row, layout: Layout, columns: Columns, table: Table, plac
         return None
 
 
-def _holds_plain_lines(path: Path, names: list[str], options: TableOptions) -> bool:
+def holds_plain_lines(path: Path, names: list[str], options: TableOptions) -> bool:
     """Unless it has a header or looks like a table throughout, a text file's commas are part of its texts."""
     if ending(path) in set(ENDINGS) - {".txt"} or options.get("separator") or options.get("header"):
         return False

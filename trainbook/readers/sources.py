@@ -54,7 +54,7 @@ def open_source(data: str, options: TableOptions, expected: Collection[str] = ()
             lambda: {name: [dataset_table(f"{data}, {name}", rows)] for name, rows in splits.items()},
         )
     path = sample_folder(data) if data.startswith("sample:") else Path(data).expanduser()
-    files = _split_files(path) if path.is_dir() else {"train": [path]}
+    files = split_files(path) if path.is_dir() else {"train": [path]}
     if not files:
         refuse_config(path, options.get("config"))
         return _class_folders(path, options.get("encoding"), FOLDER_NAME in expected)
@@ -102,11 +102,13 @@ def text_files_table(folder: Path, files: Sequence[tuple[Path, dict[str, Any]]],
     )
 
 
-def _split_files(folder: Path) -> dict[str, list[Path]]:
-    """Nothing, if it is a folder of class folders."""
+def split_files(folder: Path, has_any_ending: bool = False) -> dict[str, list[Path]]:
+    """Nothing, if it is a folder of class folders. A format that `has_any_ending` is known by its split's name."""
     inside = entries(folder)
     files = [path for path in inside if path.is_file() and not _ABOUT.match(path.name)]
-    files = [path for path in files if ending(path) in ENDINGS] or files
+    files = [
+        path for path in files if ending(path) in ENDINGS or (has_any_ending and split_in(path.name))
+    ] or files
     found = {
         split: named for split in SPLITS if (named := [path for path in files if split_in(path.name) == split])
     }

@@ -20,6 +20,8 @@ _ALIASES = {
     "val": "validation",
     "dev": "validation",
     "testing": "test",
+    "testa": "validation",  # as in CoNLL's own files
+    "testb": "test",
 }
 MOST_HELD_OUT = 5_000
 Tell = Callable[[str], None]

@@ -13,6 +13,7 @@ _MADE_UP_SAMPLES = {
     "sample:tasks": "model-written",
     "sample:orders": "model-written",
     "sample:nursery": "model-written and program-spoken",
+    "sample:birds": "model-written",
     "sample:leaves": "program-drawn",
 }
 

@@ -58,6 +58,7 @@ class Settings(BaseModel):
         "label_column",
         "audio_column",
         "speaker_column",
+        "spans_column",
         "missing_labels",
         "labels_are_classes",
         "max_skipped_share",

@@ -23,6 +23,7 @@ _USUAL: dict[str, tuple[Any, Any]] = {
     "text_column": (str | list[str] | None, None),
     "join_columns": (str | list[str] | None, None),
     "tag_columns": (str | list[str] | None, None),
+    "tag_names": (Annotated[list[str] | None, FromText], None),
     "tag_separator": (str | None, None),
     "missing_labels": (str | list[str] | None, None),
     "labels_are_classes": (bool, False),

@@ -12,6 +12,7 @@ from trainbook.storage.structures import parse_json
 from trainbook.storage.text_files import Watch, ending, opening_of, read_lines, read_text
 
 _FORMS = "Write an object a line, or one list of objects."
+_PAIR = re.compile(r'\[\s*".*\}\s*\]\s*$')
 
 
 def json_table(path: Path, encoding: str) -> Table:
@@ -32,7 +33,7 @@ def json_table(path: Path, encoding: str) -> Table:
 def _has_an_object_a_line(path: Path, encoding: str) -> bool:
     first, _, rest = opening_of(path, encoding, LONGEST_ROW).lstrip().partition("\n")
     if ending(path) in (".jsonl", ".ndjson"):
-        return not first.startswith("[") and first.strip() != "{"
+        return bool(_PAIR.match(first)) or (not first.startswith("[") and first.strip() != "{")
     return first.startswith("{") and first.rstrip().endswith("}") and bool(re.match(r"\s*\{", rest))
 
 
@@ -43,7 +44,7 @@ def _lines(path: Path, encoding: str, watch: Watch) -> Rows:
                 row = parse_json(line, f"{path}, line {number}")
             except ValueError:
                 row = None
-            if not isinstance(row, dict):
+            if not isinstance(row := _from_pair(row), dict):
                 raise TrainbookError(f"{path}, line {number}: not a JSON object. Write one whole object a line.")
             yield number, _as_labelled(row)
 
@@ -59,7 +60,7 @@ def _as_rows(path: Path, content: Any) -> list[Any]:
     if "qas" in content:  # one passage with its questions, and not a wrapper of them
         return [content]
     lists = {name: value for name, value in content.items() if isinstance(value, list)}
-    of_objects = [name for name, value in lists.items() if not value or isinstance(value[0], dict)]
+    of_objects = [name for name, value in lists.items() if not value or isinstance(_from_pair(value[0]), dict)]
     several = [name for name in lists if name in of_objects or split_in(name)]
     if len(several) > 1 and "data" not in of_objects:
         fix = "Save each as a file of its own with an object a line, in one folder if they are train and test."
@@ -83,12 +84,18 @@ def _from_nested_objects(content: dict[str, dict[str, Any]]) -> list[Any]:
 
 
 def _listed(path: Path, rows: list[Any], watch: Watch) -> Rows:
-    for number, row in enumerate(rows, start=1):
+    for number, row in enumerate(map(_from_pair, rows), start=1):
         if not isinstance(row, dict | str):
             raise question(f"{path}, row {number}: not a JSON object. {_FORMS}", map(str, rows))
         if number % 1000 == 0:
             watch(number / len(rows))
         yield number, _as_labelled(row) if isinstance(row, dict) else {"text": row}
+
+
+def _from_pair(row: Any) -> Any:
+    """spaCy's examples are a text and an object, as in ["At Cley", {"entities": [[3, 7, "PLACE"]]}]."""
+    is_pair = isinstance(row, list) and len(row) == 2 and isinstance(row[0], str) and isinstance(row[1], dict)
+    return {"text": row[0], **row[1]} if is_pair else row
 
 
 def _as_labelled(task: Row) -> Row:
