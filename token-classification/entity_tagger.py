@@ -110,10 +110,10 @@ if data in (None, WIKIANN):
 # %% [markdown]
 # ## The data: texts and spans
 #
-# We start a run, which checks the parameters and opens a folder for the results, and read the data. The model
-# learns from the *training* rows. The *validation* rows choose which version of it to keep, and the *test* rows
-# give the final score. The `sample` data is **model-written**: a language model made up its phrases, for this
-# lesson.
+# We start a run, which checks the parameters and opens a folder for the results, and read the data. Each *row* is
+# one text with its entities. The model learns from the *training* rows. The *validation* rows choose which version
+# of it to keep, and the *test* rows give the final score. The `sample` data is **model-written**: a language model
+# wrote sentences with gaps, and a program filled those with birds, places and dates.
 
 # %% tags=["hide-input"]
 # Import the libraries, check the parameters and start the run.
@@ -163,18 +163,19 @@ for span in row["spans"][:3]:
 # so precision is 1/2, recall is 1/3, and F1 is 0.4. Finding "owl" cost us twice: as a wrong entity, and as a
 # missing one.
 #
-# Why not just count how many words get the right answer? Most words are in no entity, so a model that finds
-# nothing at all would score well:
+# Why not just count how much of the text gets the right answer? Most of it is in no entity, so a model
+# that finds nothing at all would score well:
 
 # %%
 inside = sum(span["end"] - span["start"] for spans in train_rows["spans"] for span in spans)
-say(f"{1 - inside / sum(map(len, train_rows['text'])):.0%} of the training text is in no entity.")
+say(f"{1 - inside / sum(map(len, train_rows['text'])):.0%} of the training characters are in no entity.")
 
 # %% [markdown]
 # ## A baseline: a dictionary
 #
-# A *baseline* is the score to beat. Ours lists every entity of the training rows, and marks those phrases wherever
-# they occur. If your entities are a closed list, such as the products that you sell, that may be all you need.
+# A *baseline* is the score to beat. Ours lists every entity of the training rows, and marks those phrases in new
+# texts. It leaves out those that are usually no entity, such as "may". If your entities are a closed list, such as
+# the products that you sell, that may be all you need.
 
 # %%
 test_texts = test_rows["text"][:]
@@ -184,13 +185,13 @@ say("The dictionary has precision {precision:.3f}, recall {recall:.3f} and F1 {f
 
 # %% [markdown]
 # A dictionary cannot find a name that it has never seen. A model can, from the name's spelling and from the words
-# around it: whatever "was feeding near the hide" is probably a bird.
+# around it: whatever "was singing in the hedge" is probably a bird.
 #
 # ## From spans to a tag for each token
 #
 # A model does not read characters. A *tokenizer* cuts the text into *tokens*, which are common words, and pieces
-# of rarer ones. Ours keeps capital letters, which are a good clue to a name. If the texts are not in English, the
-# next cell changes to a multilingual model.
+# of rarer ones. Ours keeps capital letters, which are a good clue to a name. If you have left `model` unset, and
+# an English tokenizer does not fit your texts, the next cell changes to a multilingual model.
 
 # %%
 from trainbook.texts import choose_encoder
@@ -216,14 +217,16 @@ print(offsets)
 # - `I-BIRD` if it is **i**nside one, after its first token.
 # - `O` if it is **o**utside every entity.
 #
-# Without the difference between `B` and `I`, two birds side by side would look like one.
+# Without the difference between `B` and `I`, two birds side by side would look like one. A token belongs to a
+# span if the two share a character. The tokens are in order, so a binary search finds the first and the last.
 
 # %%
 from collections.abc import Sequence
 
 
 def tags_for(offsets: Sequence[tuple[int, int]], spans: list[Row]) -> list[str]:
-    starts, ends = np.array(offsets).T  # (tokens,) each
+    starts = np.array([start for start, end in offsets])  # (tokens,)
+    ends = np.array([end for start, end in offsets])  # (tokens,)
     tags = ["O"] * len(offsets)
     for span in spans:
         first = np.searchsorted(ends, span["start"], side="right")  # the first token that ends after its start
@@ -236,10 +239,9 @@ def tags_for(offsets: Sequence[tuple[int, int]], spans: list[Row]) -> list[str]:
 entity_plots.alignment(text, spans, offsets, tags_for(offsets, spans))
 
 # %% [markdown]
-# Notice that a rare word is several tokens, of which only the first is a `B`. Many recipes start from a list of
-# words instead, and tag each word's first token. But real texts do not come as lists of words, and a different way
-# of splitting them then gives different results. With offsets, training and use tokenize the same text in the same
-# way.
+# Notice that "chiffchaff" is several tokens: the first is `B-BIRD`, and the rest are `I-BIRD`. Many recipes start
+# from a list of words instead, and tag each word's first token. But real texts do not come as lists of words, and
+# another way of splitting them then gives other results. With offsets, training and use tokenize alike.
 #
 # ### Long texts
 #
@@ -249,8 +251,10 @@ entity_plots.alignment(text, spans, offsets, tags_for(offsets, spans))
 #
 # ![Three overlapping windows, each of which owns its middle](figures/entity_tagger_windows.svg)
 #
-# A *label* is the number of a token's right tag. A token that its window does not own gets -100, which means "do
-# not score this one". So do the special tokens that the tokenizer puts at both ends.
+# The model reads `input_ids`, the tokens' numbers, with a *special token* at each end to mark the edges. It learns
+# from `labels`, the numbers of the right tags. Every token that its window does not own gets the label -100, which
+# means "do not score this one". `window.own` is where the owned tokens lie in the window, and `window.tokens` is
+# where they lie in the whole text.
 
 # %%
 from trainbook.mapping import map_rows
@@ -286,7 +290,8 @@ print("The first window's labels:", examples[0]["labels"][:30])
 # into a raw score for each tag, called a *logit*. Training the two together on our rows is *fine-tuning*.
 #
 # We *freeze* the *word embeddings*, the table of vectors that the encoder starts from, so that they stay as they
-# are. That saves memory, and keeps the words that our rows have in step with those that they lack.
+# are. That saves memory, and otherwise only the words in our rows would move, away from similar
+# words that we meet later.
 
 # %%
 from transformers import AutoModelForTokenClassification, PreTrainedModel
@@ -310,9 +315,10 @@ def build_model() -> PreTrainedModel:
 # %% [markdown]
 # ## A loss for each token
 #
-# Training takes several windows at once, as a *batch*. The usual way makes them equally long with *padding*, which
-# costs as much to compute as words do. *Packing* lays them end to end in one row instead, and keeps each from
-# seeing the others. The numbers travel in *tensors*, PyTorch's arrays, whose shapes are in our comments.
+# Training takes several windows at once, as a *batch*. The usual way makes them equally long with filler tokens,
+# or *padding*, which cost as much to compute as words do. *Packing* lays them end to end in one row instead, and
+# keeps each from seeing the others. The numbers travel in *tensors*, PyTorch's arrays, whose shapes are in our
+# comments.
 
 # %%
 from torch.nn.utils.rnn import pad_sequence
@@ -330,7 +336,8 @@ def collate(examples: list[Row]) -> Batch:
 # %% [markdown]
 # Each token is a small problem of classification. *Softmax* turns its logits into probabilities that add up to 1.
 # Its *loss*, which training makes smaller, is the *cross-entropy*: minus the logarithm of the probability that its
-# right tag gets. A probability of 1 costs 0, and one of 0.01 costs 4.6. We add up the losses of all the tokens.
+# right tag gets. A probability of 1 costs 0, and one of 0.01 costs 4.6. We add up the losses of all the tokens,
+# and `cross_entropy` skips those whose label is -100.
 
 # %%
 from torch.nn.functional import cross_entropy
@@ -362,8 +369,10 @@ plots.heatmaps({"Each token's probability of each tag": toy_probabilities}, toy_
 print("Each token's favourite:", [toy_tags[number] for number in toy_probabilities.argmax(axis=1)])
 
 # %% [markdown]
-# That begins a place and continues it as a bird. In a valid sequence, `I-BIRD` comes only after `B-BIRD` or
-# `I-BIRD`. We want the valid sequence whose probabilities have the highest product.
+# The favourites make "Canada" the start of a place, and "goose" the inside of a bird. In a valid sequence,
+# `I-BIRD` comes only after `B-BIRD` or `I-BIRD`.
+#
+# We want the valid sequence whose probabilities have the highest product.
 #
 # There are far too many sequences to try, but the *Viterbi algorithm* does not need to. It goes along the tokens,
 # and for each tag it remembers only the best valid path that ends in that tag. Any other path to the same point
@@ -372,7 +381,7 @@ print("Each token's favourite:", [toy_tags[number] for number in toy_probabiliti
 
 # %%
 def may_follow(before: str, tag: str) -> bool:
-    return not tag.startswith("I-") or before[2:] == tag[2:]
+    return not tag.startswith("I-") or before[2:] == tag[2:]  # [2:] is the type
 
 
 def viterbi(probabilities: np.ndarray, tags: list[str]) -> list[str]:
@@ -382,7 +391,7 @@ def viterbi(probabilities: np.ndarray, tags: list[str]) -> list[str]:
         for tag, log_probability in zip(tags, log_probabilities, strict=True):
             allowed = [(score, path) for score, path in best if may_follow(path[-1], tag)]
             if allowed:
-                score, path = max(allowed)
+                score, path = max(allowed)  # pairs are compared by their scores first
                 extended.append((score + log_probability, [*path, tag]))
         best = extended
     score, path = max(best)
@@ -397,7 +406,7 @@ print("The best valid sequence:", viterbi(toy_probabilities, toy_tags))
 #
 # `entities.tag_texts` does this with arrays, over all of a text's windows at once, so that an entity may cross
 # from one window into the next. It adds one more rule: an entity cannot start or end in the middle of a word. That
-# rule is off if your own entities often do, as in Korean.
+# rule is off if your own entities often do, as in Korean, where a particle is joined to the name.
 #
 # ## Training
 #
@@ -415,12 +424,16 @@ def learning_rate_of(parameter_name: str) -> float:
     return settings.head_learning_rate if parameter_name.startswith("classifier") else settings.learning_rate
 
 
-schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}  # 0.1 of the steps
+schedule = {
+    "lr_scheduler_type": "linear",
+    "warmup_steps": 0.1,  # a fraction is a share of the steps
+    "weight_decay": 0.01,  # shrinks every weight a little at each step, against learning the rows by heart
+}
 
 # %% [markdown]
 # An *epoch* is one pass over the windows. After each, we find the entities of the validation texts, and we keep
-# the weights with the best F1. On your own data `epochs` is `auto`: from four to ten, with more for less data, as
-# far as the preset's budget of tokens allows.
+# the weights with the best F1. On your own data `epochs` is `auto`: it aims at four to ten, with more for less
+# data, and stops sooner if the preset's budget of tokens runs out.
 
 # %%
 from trainbook.training import accumulate_long_batches, train
@@ -452,8 +465,8 @@ plots.training_curves(run.log())
 # %% [markdown]
 # ## The result
 #
-# We hand the model the raw test texts, as a user would. A *95% interval*, from `_low` to `_high`, is the range in
-# which the score on many more texts like these probably lies.
+# We hand the model the raw test texts, as a user would. A *95% interval*, such as from `f1_low` to `f1_high` in
+# the table, is the range in which the score on many more texts like these probably lies.
 
 # %%
 found = entities.tag_texts(tagger, tokenizer, test_texts)
@@ -488,7 +501,7 @@ if unseen["entities"]:
 # | missed | a true entity was not found | label more texts, with more varied names |
 # | spurious | the model found one where there is none | check whether the labeller overlooked it |
 # | wrong type | the right words got another type | merge types that people also confuse |
-# | wrong boundary | it overlaps a true one, but its edges differ | settle on a rule, such as for "the" |
+# | wrong boundary | it overlaps a true one, but its edges differ | settle whether words such as "the" belong |
 
 # %%
 errors = entities.errors_in(test_rows, found)
@@ -524,8 +537,9 @@ new_text = "On Friday a glossy ibis and two storm petrels turned up near Lizard 
 plots.table(pd.DataFrame(entities.find_entities(tagger, tokenizer, new_text)))
 
 # %% [markdown]
-# The stock `pipeline` loads the model too. It takes each token's favourite tag, without our two rules. So where
-# the model is unsure, it may return half a word or split an entity in two, and its score can be lower than ours.
+# Transformers' ready-made `pipeline` loads the model too. It takes each token's favourite tag, with no rule about
+# valid sequences or whole words. So where the model is unsure, it may return half a word or split an entity in
+# two. It also cuts a long text short.
 
 # %%
 from transformers import pipeline
@@ -539,11 +553,12 @@ if run.is_main:  # with several workers, only the first has written the model
 # ## Use your own data
 #
 # Write one text a line, in a file that ends in `.jsonl`. Exports from Prodigy, doccano and Label Studio work as
-# they are, and so do CoNLL files: [the task's page](README.md) has the details. Mark *every* entity of your types
-# in each text, since whatever is unmarked is taught as `O`. A hundred entities of each type is a fair start.
+# they are, and so do *CoNLL* files, which have a word and its tag on each line. [The task's page](README.md) has
+# the details. Mark *every* entity of your types in each text, since whatever is unmarked is taught as `O`. A
+# hundred entities of each type is a fair start.
 #
 # ```json
-# {"text": "A wren at Cley.", "spans": [{"start": 2, "end": 6, "label": "BIRD"}]}
+# {"text": "A wren sang.", "spans": [{"start": 2, "end": 6, "type": "BIRD"}]}
 # ```
 #
 # ```

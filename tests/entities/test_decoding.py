@@ -49,6 +49,15 @@ def test_an_entity_may_end_anywhere_in_chinese_but_not_within_a_character():
     assert decoded("北京人", [(0, 1), (1, 2), (1, 2), (2, 3)], favourites) == [("北京", 0, "X")]
 
 
+@pytest.mark.parametrize(
+    ("tokens", "entity"), [(["Inc", ".,"], "Inc."), (["C", "++"], "C++"), (["($", "5", "%)."], "$5%")]
+)
+def test_an_entity_takes_only_its_own_mark_from_a_token_of_several(tokens, entity):
+    offsets = list(pairwise(np.cumsum([0, *map(len, tokens)]).tolist()))
+    favourites = [("B-X", 9), *[("I-X", 9)] * (len(tokens) - 1)]
+    assert decoded("".join(tokens), offsets, favourites)[0][0] == entity
+
+
 def test_each_token_is_owned_once_and_has_context_on_both_sides(tiny_bert):
     tokenizer = load_tagger_tokenizer(str(tiny_bert), 18)
     for count in range(70):

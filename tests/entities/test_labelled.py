@@ -76,6 +76,9 @@ def conll(line="{word}\t{tag}", tags=TAGS, opening="", numbers=NUMBERS):
         ("data", conll("{tag}\t{word}").replace("\n\n", "\n\t\n\n")),
         ("data.iob2", conll("{i}\t{word}\t{tag}\t-", opening="# sent_id = {n}\n# text = Oh O\n# a remark\n")),
         ("data.tsv", "\ufeffword\ttag\n" + conll()),
+        ("data.tab", conll("s1\t1-{i}\t{word}\t{tag}")),
+        ("data.wiki", conll("en:{word}\t{tag}")),
+        ("data.naver", conll(tags=["O", "BIRD-B", "BIRD-I", "BIRD-B", "O", "PLACE-B", "O", "O"])),
         ("data.bio", conll().replace("I-BIRD", "i-bird").replace("\tO\n", "\to\n")),
         ("data.conll.gz", conll("{word} -X- _ {tag}", opening="-DOCSTART- -X- O\n\n")),
     ],
@@ -144,6 +147,20 @@ EXPORTS = {
     "the Hub's": hub_style,
     "words and tags": lambda: write_lines({"text": "?", "tokens": words(n), "tags": TAGS} for n in NUMBERS),
     "pandas' lists": lambda: write_csv(["Tokens", "NER Tags"], ([words(n), TAGS] for n in NUMBERS)),
+    "WikiANN": lambda: write_lines(
+        {"tokens": words(n), "spans": ["BIRD: wren"], "ner_tags": TAGS} for n in NUMBERS
+    ),
+    "a row for each word": lambda: write_csv(
+        ["Sentence #", "Word", "POS", "Tag"],
+        ([f"Sentence: {n}" * (i == 0), word, "NN", TAGS[i]] for n in NUMBERS for i, word in enumerate(words(n))),
+    ),
+    "a list for each key": lambda: write_lines(
+        {"text": text(n), "spans": dict(zip(["start", "end", "label"], zip(*SPANS, strict=True), strict=True))}
+        for n in NUMBERS
+    ),
+    "a rejected span": lambda: write_lines(
+        prodigy(n, spans=[*objects(), {"start": 0, "end": 1, "label": "X", "answer": "reject"}]) for n in NUMBERS
+    ),
     "spaced tags": lambda: write_csv(["text", "labels"], ([" ".join(words(n)), " ".join(TAGS)] for n in NUMBERS)),
 }
 
@@ -151,6 +168,44 @@ EXPORTS = {
 @pytest.mark.parametrize("tool", EXPORTS)
 def test_every_export_gives_the_same_spans(tool):
     assert read(EXPORTS[tool]()) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (
+            lambda n: {"text": text(n), "spans": [[s, e - 1, kind] for s, e, kind in SPANS]},
+            "one past the span's last",
+        ),
+        (lambda n: {"text": text(n), "spans": [[s + 1, e, kind] for s, e, kind in SPANS]}, "Count from 0"),
+        (lambda n: {"tokens": words(n), "ner": [[1, 2, "BIRD"]]}, "offsets need a running text"),
+        (lambda n: {"text": f"word{n}", "label": TAGS[n % 8]}, "is one word"),
+    ],
+)
+def test_what_would_teach_the_wrong_spans_is_refused(row, message):
+    with pytest.raises(TrainbookError, match=message):
+        read(write_lines(map(row, NUMBERS)))
+
+
+@pytest.mark.parametrize(("tags", "kind"), [("O B I B O O O O", "ENTITY"), ("O BIRD BIRD O O O O BIRD", "BIRD")])
+def test_tags_without_a_type_or_without_a_prefix(tags, kind):
+    Path("data.tsv").write_text("word\tentity\n" + conll(tags=tags.split()))
+    last = (11, 15, kind) if kind == "ENTITY" else (25, 27, kind)
+    assert (found := read("data.tsv"))[text(3)] == [(2, 10, kind), last]
+    assert found.keys() == EXPECTED.keys()
+
+
+def test_a_csv_file_keeps_the_spaces_that_its_offsets_count():
+    data = write_csv(["text", "spans"], ([f"  kestrel number {n}", '[[2, 9, "BIRD"]]'] for n in NUMBERS))
+    assert read(data)["  kestrel number 3"] == [(2, 9, "BIRD")]
+
+
+def test_a_file_for_each_document_keeps_each_in_one_split():
+    Path("data/train").mkdir(parents=True)
+    for start in range(0, 50, 5):
+        Path(f"data/train/{start}.conll").write_text(conll(numbers=range(start, start + 5)))
+    splits = read_entities("data", seed=0).splits.values()
+    assert sum(len(set(rows["document"])) for rows in splits) == 10
 
 
 def test_numbered_tags_need_their_names():
@@ -240,6 +295,10 @@ def test_offsets_are_right_after_accents_emoji_and_line_ends(before, counted, is
     whole = f"{before}kestrel hovering overhead"
     span = {"start": counted, "end": counted + 7, "label": "BIRD"} | ({"text": "kestrel"} if is_quoted else {})
     assert [whole[start:end] for start, end, _ in from_offsets(whole, [span])] == ["kestrel"]
+
+
+def test_a_shift_by_an_emoji_shows_in_the_spaces_too():
+    assert from_offsets("🦉 saw @bob here", [[7, 11, "USER"]]) == [(6, 10, "USER")]
 
 
 def test_a_text_is_kept_as_written_and_a_span_loses_the_space_around_it():

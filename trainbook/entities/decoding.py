@@ -17,6 +17,7 @@ Offsets = Sequence[tuple[int, int]]
 # A letter or digit of a script that puts spaces between its words.
 _LETTER = r"[[\p{L}\p{N}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]]"
 _WITHIN_WORD = regex.compile(rf"(?V1)(?<={_LETTER}){_LETTER}")
+_MARKS = regex.compile(r"([^\w\s])\1*([.,;:!?\"'()\[\]-]*)")
 
 
 class Window(NamedTuple):
@@ -83,12 +84,20 @@ def decode(text: str, offsets: Offsets, logits: torch.Tensor, config: Any) -> li
     entities = []
     for run in runs:
         start, end = offsets[run[0]][0], offsets[run[-1]][1]
+        if len(run) > 1:  # one token may hold the entity's own mark and the sentence's, as "Inc.," does
+            start += _other_marks(text[start : offsets[run[0]][1]][::-1])
+            end -= _other_marks(text[offsets[run[-1]][0] : end])
         if words := text[start:end].strip():  # some tokens hold the space before them
             start = text.index(words, start)
             confidence = float(np.exp(log_probabilities[run, tags[run]]).mean())
             where = {"start": start, "end": start + len(words), "text": words}
             entities.append(where | {"type": names[tags[run[0]]][2:], "confidence": confidence})
     return entities
+
+
+def _other_marks(token: str) -> int:
+    """If a token is all punctuation, how many characters follow its first mark and any repeats of that."""
+    return len(marks[2]) if (marks := _MARKS.fullmatch(token)) else 0
 
 
 def best_tags(log_probabilities: NDArray[Any], names: Sequence[str], is_bound: Sequence[bool]) -> NDArray[np.intp]:

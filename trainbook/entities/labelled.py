@@ -5,29 +5,34 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import pandas as pd
+import regex
 
-from trainbook.entities.conll import conll_table
-from trainbook.entities.spans import TAG, from_offsets, from_tags, join_words
+from trainbook.entities.conll import COLUMNS, conll_table, sentences_of
+from trainbook.entities.spans import TAG, from_offsets, from_tags, is_off_by_one, join_words
 from trainbook.errors import TrainbookError
 from trainbook.history import History, history_of
 from trainbook.readers import Field, Layout, SkipRow, SplitRows, read_rows
 from trainbook.readers.checked_rows import CheckedRows, Example, Report
+from trainbook.readers.class_folders import entries
 from trainbook.readers.column_names import plain_name
 from trainbook.readers.columns import column_for
 from trainbook.readers.fields import from_cell
 from trainbook.readers.hub import is_data_set
 from trainbook.readers.layout import Columns
 from trainbook.readers.sources import Source, checksum_of, sample_folder, split_files
+from trainbook.readers.splits import SPLITS, split_in
 from trainbook.readers.tables import Table, open_table
 from trainbook.readers.tables.table import Row, Unreadable, is_blank, value_in
 from trainbook.settings.reading import RowOptions, TableOptions
+from trainbook.writing_systems import UNSPACED
 
 _TEXTS = ["text", "data.text", "sentence", "content", "data"]
 _WORDS = ["tokens", "words"]
-# In the order of choice: a Prodigy export has a `label` too, and the Hub's sets have other tags.
-_SPANS = ["spans", "entities", "ents", "annotations", "ner_tags", "ner", "label", "labels", "tags"]
-_DOCUMENTS = ["document_id", "doc_id"]
+# In the order of choice: WikiANN has `spans` without offsets, and a Prodigy export has a `label` too.
+_SPANS = ["ner_tags", "spans", "entities", "ents", "annotations", "ner", "label", "labels", "tags"]
+_DOCUMENTS = [f"{within}{name}" for within in ("", "data.", "meta.") for name in ("document_id", "doc_id")]
 _FEWEST_DOCUMENTS = 3
+_SEVERAL_WORDS = regex.compile(rf"\s|{UNSPACED}.")
 
 
 class EntityLayout(Layout):
@@ -63,24 +68,23 @@ class EntityLayout(Layout):
         if is_data_set(data):
             return super().source(data, options, names)
         path = sample_folder(data) if data.startswith("sample:") else Path(data).expanduser()
-        if not (files := split_files(path, has_any_ending=True) if path.is_dir() else {"train": [path]}):
-            raise TrainbookError(f"data {data} has no file with train in its name. Give a file, or such a folder.")
-
-        def opened(file: Path) -> Table:
-            table = conll_table(
-                file, options.get("encoding"), self.fields[1].column or self.first_choices.get("spans")
-            )
-            return table or open_table(file, names, **options)
-
+        files = _files_by_split(path) if path.is_dir() else {"train": [path]}
         return Source(
             [options, {split: [(file.name, checksum_of(file)) for file in each] for split, each in files.items()}],
-            lambda: {split: list(map(opened, each)) for split, each in files.items()},
+            lambda: {split: [self.open(file, options, names) for file in each] for split, each in files.items()},
         )
+
+    def open(self, file: Path, options: TableOptions, names: Sequence[str]) -> Table:
+        return self.as_conll(file, options) or sentences_of(open_table(file, names, keeps_spaces=True, **options))
+
+    def as_conll(self, file: Path, options: TableOptions) -> Table | None:
+        numbers = [str(field.column or self.first_choices.get(field.name) or "") for field in self.fields]
+        return conll_table(file, options.get("encoding"), word_column=numbers[0], tag_column=numbers[1])
 
     def choose_columns(self, table: Table, trained_on: Sequence[str]) -> Columns:
         """Tags go with a column of words, and offsets with one of running text."""
         _, spans, document = self.fields
-        is_conll = table.columns == ["tokens", "ner_tags", "document"]
+        is_conll = table.columns == COLUMNS
         spans_column = "ner_tags" if is_conll else self._column(spans, table, _SPANS)
         listed = (_listed(value_in(row, spans_column), table) for row in table.opening)
         example = next((each[0] for each in listed if isinstance(each, list) and each), None)
@@ -97,7 +101,10 @@ class EntityLayout(Layout):
                 own = self.choose_columns(table, ())
             except TrainbookError:
                 own = columns
-            yield from super().examples(split, [table], own, report)
+            for example in super().examples(split, [table], own, report):
+                if len(tables) > 1 and table.columns == COLUMNS:  # a CoNLL file for each document
+                    example[2]["document"] = example[2]["document"] or Path(table.source).name
+                yield example
 
     def checked_values(self, record: Row, columns: Columns, table: Table, place: int | str) -> Row:
         text, listed = (value_in(record, columns[name]) for name in ("text", "spans"))
@@ -109,6 +116,10 @@ class EntityLayout(Layout):
         if listed and isinstance(listed[0], str | int):
             words = _listed(text, table, may_split=True)
             text, spans = from_tags(list(map(_as_word, words)), self._named(listed, table, columns["spans"]))
+        elif listed and (isinstance(text, list) or plain_name(columns["text"]) in _WORDS):
+            raise ValueError(
+                "offsets need a running text, and this row has a list of words. Give each word a tag."
+            )
         else:
             text = as_raw_text(text, columns["text"], table)
             spans = from_offsets(text, listed or [])
@@ -121,11 +132,23 @@ class EntityLayout(Layout):
         }
 
     def marks(self, row: Row) -> dict[str, Any]:
-        return super().marks(row) | {"is_passed_over": row["is_passed_over"], "entities": len(row["spans"])}
+        counts = {"entities": len(row["spans"]), "is_one_word": not _SEVERAL_WORDS.search(row["text"].strip())}
+        off_by_one = sum(is_off_by_one(row["text"], span["start"], span["end"]) for span in row["spans"])
+        return super().marks(row) | counts | {"is_passed_over": row["is_passed_over"], "off_by_one": off_by_one}
 
     def check_new(self, data: str, rows: CheckedRows) -> None:
         if len(rows.index):
             rows.skip("been rejected or skipped in labelling", rows.index["is_passed_over"] > 0, is_meant=True)
+        if not len(index := rows.index):
+            return
+        if index["is_one_word"].mean() > 0.95:
+            raise rows.first.ask(f"Each row of {data} is one word.", "Add a column sentence_id, to join them by.")
+        if index["off_by_one"].sum() > 0.8 * index["entities"].sum():
+            example = rows.where(index["off_by_one"].idxmax())
+            raise TrainbookError(
+                f"Most spans of {data} miss a word's first or last letter, as in {example}. "
+                "Count from 0, and let each end be one past the span's last character."
+            )
 
     def check_all(self, data: str, rows: CheckedRows) -> None:
         self.check_new(data, rows)
@@ -196,6 +219,18 @@ def as_raw_text(value: Any, column: str, table: Table) -> str:
     return str(value).encode(errors="replace").decode()  # half of an emoji cannot be tokenized
 
 
+def _files_by_split(folder: Path) -> dict[str, list[Path]]:
+    """Files that are named for their splits, or else the files in folders that are."""
+    if files := split_files(folder, has_any_ending=True):
+        return files
+    inner = {split_in(entry.name): entries(entry) for entry in entries(folder) if entry.is_dir()}
+    if not inner.get("train"):
+        raise TrainbookError(
+            f"data {folder} has no file or folder with train in its name. Give a file, or rename one."
+        )
+    return {split: [file for file in inner[split] if file.is_file()] for split in SPLITS if split in inner}
+
+
 def _as_word(word: Any) -> str:
     return str(word.get("text", "") if isinstance(word, dict) else word).encode(errors="replace").decode()
 
@@ -236,9 +271,13 @@ def _as_judged(record: Row, listed: Any) -> list[Any] | None:
         raise SkipRow("a blank in place of a list of spans")
     if isinstance(listed, dict) and isinstance(listed.get("entities"), list):
         return listed["entities"]
+    if isinstance(listed, dict) and all(
+        isinstance(each, list) for each in listed.values()
+    ):  # as the Hub stores them
+        return [dict(zip(listed, parts, strict=True)) for parts in zip(*listed.values(), strict=True)]
     if not isinstance(listed, list):
         raise ValueError(f"{listed!r:.60} is not a list of spans or of tags. Correct it, or set spans_column.")
-    return listed
+    return [each for each in listed if not (isinstance(each, dict) and each.get("answer") == "reject")]
 
 
 def _sentences_of_spacy(record: Row) -> Iterator[tuple[str, Row]]:

@@ -12,7 +12,8 @@ from trainbook.entities.decoding import is_within_word
 from trainbook.readers import SkipRow
 from trainbook.writing_systems import UNSPACED
 
-TAG = re.compile(r"O|([BIESLUM])[-_](.+)", re.IGNORECASE)
+TAG = re.compile(r"O|([BIESLUM])[-_](.+)|(?-i:(\w+)[-_]([BI])|([BI]))", re.IGNORECASE)  # or PLACE-B, or B alone
+_LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z]+)*:(?=.)")  # WikiANN's files put one before each word
 _KEYS = {
     "start": ("start", "start_offset", "start_char", "begin"),
     "end": ("end", "end_offset", "end_char"),
@@ -46,11 +47,11 @@ def from_tags(words: Sequence[str], tags: Sequence[str]) -> tuple[str, list[Span
     """The words as running text, and the entities of tags in IOB1, IOB2, BIOES, BILOU or plain types."""
     if len(words) != len(tags):
         raise SkipRow("more or fewer tags than words")
+    words = _without_language(words)
     text, starts = join_words(words)
     spans, is_open = list[Span](), False
     for word, start, tag in zip(words, starts, tags, strict=True):
-        parts = TAG.fullmatch(tag.strip())
-        prefix, kind = ((parts[1] or "O").upper(), parts[2]) if parts else ("I", tag.strip())
+        prefix, kind = _prefix_and_type(tag.strip())
         if prefix in "IMEL" and is_open and spans[-1].type.casefold() == kind.casefold():
             spans[-1] = spans[-1]._replace(end=start + len(word))
         elif prefix != "O":
@@ -59,9 +60,33 @@ def from_tags(words: Sequence[str], tags: Sequence[str]) -> tuple[str, list[Span
     return text, [span for span in (_trimmed(text, span) for span in spans) if span.start < span.end]
 
 
+def _prefix_and_type(tag: str) -> tuple[str, str]:
+    if not (parts := TAG.fullmatch(tag)):
+        return "I", tag
+    return (parts[1] or parts[4] or parts[5] or "O").upper(), parts[2] or parts[3] or "ENTITY"
+
+
+def _without_language(words: Sequence[str]) -> Sequence[str]:
+    language = _LANGUAGE.match(words[0])
+    is_shared = language and len(words) > 1 and all(word.startswith(language[0]) for word in words)
+    return [word.partition(":")[2] for word in words] if is_shared else words
+
+
+def is_off_by_one(text: str, start: int, end: int) -> bool:
+    """Whether a span cuts a word, and would not with an inclusive end, or with offsets that count from 1."""
+
+    def cuts(first: int, last: int) -> bool:
+        return is_within_word(text, first) or is_within_word(text, last)
+
+    return cuts(start, end) and not (cuts(start, end + 1) and cuts(start - 1, end) and cuts(start - 1, end - 1))
+
+
 def join_words(words: Sequence[str]) -> tuple[str, list[int]]:
     """The text, and where each word starts in it."""
-    gaps = ["" if _NO_SPACE.search(f"{one} {other}") else " " for one, other in pairwise(words)]
+    is_spelt_out = all(len(word) == 1 for word in words) and (
+        " " in words or regex.search(UNSPACED, "".join(words))
+    )
+    gaps = ["" if is_spelt_out or _NO_SPACE.search(f"{one} {other}") else " " for one, other in pairwise(words)]
     parts = [word + gap for word, gap in zip(words, [*gaps, ""], strict=False)]
     return "".join(parts), list(accumulate(map(len, parts), initial=0))[:-1]
 
@@ -70,17 +95,21 @@ def from_offsets(text: str, listed: Sequence[Any]) -> list[Span]:
     """Offsets count characters, unless only another way of counting fits the quoted words or the words' edges."""
     given = [_parts_of(each) for each in listed]
     spans, quotes = [span for span, _ in given], [quote for _, quote in given]
-    fitting = []
+    whole_words, within_words = [], []
     for reading in _readings(text, spans):
         if all(_is_quoted(text, span, quote) for span, quote in zip(reading, quotes, strict=True)):
-            fitting.append(reading := [_trimmed(text, span) for span in reading])
-            if all(quotes) or not any(is_within_word(text, edge) for span in reading for edge in span[:2]):
-                return _without_overlaps(reading)
-    if not _are_inside(text, spans):
+            trimmed = [_trimmed(text, span) for span in reading]
+            if not all(quotes) and any(is_within_word(text, edge) for span in trimmed for edge in span[:2]):
+                within_words.append(trimmed)
+            elif trimmed == reading and all(_ends(each) == _ends(trimmed) for each in whole_words):
+                return _without_overlaps(trimmed)  # it explains the spaces that the others end in, if any
+            else:
+                whole_words.append(trimmed)
+    if not whole_words and not _are_inside(text, spans):
         raise SkipRow("a span outside the text")
-    if not fitting:
+    if not whole_words and not within_words:
         raise SkipRow("a span that disagrees with its quoted words")
-    return _without_overlaps(fitting[0])
+    return _without_overlaps([*whole_words, *within_words][0])
 
 
 def _readings(text: str, spans: list[Span]) -> Iterator[list[Span]]:
@@ -91,6 +120,10 @@ def _readings(text: str, spans: list[Span]) -> Iterator[list[Span]]:
         moved = [Span(places.get(span.start, -1), places.get(span.end, -1), span.type) for span in spans]
         if moved != spans and _are_inside(text, moved):
             yield moved
+
+
+def _ends(spans: list[Span]) -> list[int]:
+    return [span.end for span in spans]
 
 
 def _are_inside(text: str, spans: list[Span]) -> bool:

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from trainbook.entities.conll import conll_table
 from trainbook.entities.labelled import EntityLayout, as_raw_text
 from trainbook.entities.scores import scores_of
 from trainbook.entities.tagging import tag_texts
@@ -77,13 +76,14 @@ class Tagger(Task):
             found = read_lines(path, watch, options.get("encoding"))
             return enumerate(({"text": line.removesuffix("\n")} for line in found), start=1)
 
-        if path.is_file():
-            if table := conll_table(path, options.get("encoding"), self.parameters_for(data).get("spans_column")):
-                return table
-            is_plain = not layout.fields[0].column and holds_plain_lines(path, names, options)
-            if is_plain and (table := Table(str(path), lines, unit="line")).opening:
-                return table
-        return open_inputs(data, options, names, may_be_lines=False)
+        if path.is_dir():
+            return open_inputs(data, options, names, may_be_lines=False)
+        if table := layout.as_conll(path, options):
+            return table
+        is_plain = not layout.fields[0].column and holds_plain_lines(path, names, options)
+        if is_plain and (table := Table(str(path), lines, unit="line")).opening:
+            return table
+        return layout.open(path, options, names)
 
 
 def _is_brief(value: Any) -> bool:

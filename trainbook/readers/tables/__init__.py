@@ -22,8 +22,13 @@ ENDINGS = (*_DELIMITED, *_JSON, *WORKBOOKS, ".parquet")
 _FASTTEXT_LABEL = re.compile(r"__label__([^\s,]+)(?:\s*,)?")
 
 
-def open_table(path: Path, expected: Collection[str] = (), **options: Unpack[TableOptions]) -> Table:
-    """Only its opening is read now. `expected` has names of columns, which help to find a header."""
+def open_table(
+    path: Path, expected: Collection[str] = (), keeps_spaces: bool = False, **options: Unpack[TableOptions]
+) -> Table:
+    """Only its opening is read now. `expected` has names of columns, which help to find a header.
+
+    `keeps_spaces` leaves a field of a CSV file those that it begins with, for where offsets count them.
+    """
     if ending(path) in WORKBOOKS:
         table = workbook_table(path, expected, options)
     elif options.get("config") is not None:
@@ -32,14 +37,16 @@ def open_table(path: Path, expected: Collection[str] = (), **options: Unpack[Tab
         table = parquet_table(path)
     else:
         encoding = options.get("encoding") or encoding_of(path)
-        table = _text_table(path, encoding, expected, options)
+        table = _text_table(path, encoding, expected, options, keeps_spaces)
         table = replace(table, notes=[*note_on(path, [] if options.get("encoding") else [encoding]), *table.notes])
     if not table.opening:
         raise TrainbookError(f"{path} has no rows. It needs a row for each example.")
     return table
 
 
-def _text_table(path: Path, encoding: str, expected: Collection[str], options: TableOptions) -> Table:
+def _text_table(
+    path: Path, encoding: str, expected: Collection[str], options: TableOptions, keeps_spaces: bool
+) -> Table:
     opening = opening_of(path, encoding).lstrip()
     if re.match(r"<(!doctype|html|\?xml)|version https://git-lfs", opening, re.IGNORECASE):
         raise TrainbookError(f"{path} is a web page or a Git LFS pointer, not a table. Download the file itself.")
@@ -47,7 +54,7 @@ def _text_table(path: Path, encoding: str, expected: Collection[str], options: T
         return json_table(path, encoding)
     if re.match(r"__label__[^\s,;]+ ", opening) and not options.get("separator"):
         return lines_table(path, encoding, _fasttext_row)
-    return delimited_table(path, expected, options | {"encoding": encoding})
+    return delimited_table(path, expected, options | {"encoding": encoding}, keeps_spaces)
 
 
 def _fasttext_row(line: str) -> Row:

@@ -23,7 +23,7 @@ _TITLE = re.compile(r'\A([^\n"]+\n){1,3}\n(?=.+\n.+\n)')
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
 
-def delimited_table(path: Path, expected: Collection[str], options: TableOptions) -> Table:
+def delimited_table(path: Path, expected: Collection[str], options: TableOptions, keeps_spaces: bool) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
     encoding = options.get("encoding")
     declared = _DECLARED.match(opening := opening_of(path, encoding))
@@ -40,7 +40,7 @@ def delimited_table(path: Path, expected: Collection[str], options: TableOptions
     def grid(watch: Watch) -> Iterator[tuple[int, Cells]]:
         lines = read_lines(path, watch, encoding)
         if is_csv:
-            return islice(_records(path, lines, separator, quote), bool(declared), None)
+            return islice(_records(path, lines, separator, quote, keeps_spaces), bool(declared), None)
         cut = str.rsplit if only.lower() == "last" else str.split
         return enumerate((cut(line.rstrip("\n"), separator, 1 if only else -1) for line in lines), start=1)
 
@@ -82,9 +82,9 @@ def _find_quote(opening: str, separator: str, lines: Iterator[str]) -> str | Non
     return None if has_stray_quote else '"'
 
 
-def _reader(lines: Iterator[str], separator: str, quote: str | None) -> Any:
+def _reader(lines: Iterator[str], separator: str, quote: str | None, keeps_spaces: bool = False) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-    skip = separator != " "
+    skip = separator != " " and not keeps_spaces
     return csv.reader(
         lines, delimiter=separator, quotechar=quote, quoting=quoting, skipinitialspace=skip, strict=True
     )
@@ -109,7 +109,9 @@ def _usual_width(rows: list[Cells]) -> tuple[int, float]:
     return width, widths[width] / max(len(rows), 1)
 
 
-def _records(path: Path, lines: Iterator[str], separator: str, quote: str | None) -> Iterator[tuple[int, Cells]]:
+def _records(
+    path: Path, lines: Iterator[str], separator: str, quote: str | None, keeps_spaces: bool
+) -> Iterator[tuple[int, Cells]]:
     """Each after the line that it starts on."""
     start, length = 1, 0
 
@@ -120,7 +122,7 @@ def _records(path: Path, lines: Iterator[str], separator: str, quote: str | None
                 raise too_long(f"{path}, line {start}")
             yield line
 
-    reader = _reader(measured(), separator, quote)
+    reader = _reader(measured(), separator, quote, keeps_spaces)
     try:
         for cells in reader:
             yield start, cells
