@@ -17,6 +17,7 @@ from benchmarks.speed import (
     images,
     lora_chat,
     t0_multitask,
+    text_embeddings,
     whisper_speech,
     word_lm,
 )
@@ -32,6 +33,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], dict[str, float] | No
     "lora_chat": lora_chat.measure,
     "whisper_speech": whisper_speech.measure,
     "entity_tagger": entity_tagger.measure,
+    "text_embeddings": text_embeddings.measure,
     # These waste nothing on padding, and have no rival: they print what their input costs.
     "cnn_fashion_mnist": images.measure_cnn,
     "fine_tune_photos": images.measure_photos,

@@ -92,7 +92,7 @@ PRESETS: dict[str, tuple[object, ...]] = {
     "data":               ("sample:nursery",      BANKING,               BANKING),
     "model":              ("openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small"),
     "batch_size":         (8,                     8,                     32),
-    "learning_rate":      (1e-4,                  1e-4,                  4e-5),
+    "learning_rate":      (1e-4,                  5e-5,                  3e-5),
     "epochs":             (2,                     "auto",                "auto"),
     "auto_hours":         (0.2,                   6.0,                   1000.0),  # the budget of auto
     "seconds_at_once":    (80,                    80,                    480),

@@ -1,6 +1,7 @@
 """Load configs, preprocessors and weights by Hub id or from a folder, with errors that say what to do."""
 
 import copy
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
+from transformers.utils import cached_file
 
 from trainbook.errors import TrainbookError, first_line
 from trainbook.labels import class_of
@@ -72,6 +74,13 @@ def load_generation_config(model: str) -> GenerationConfig:
     with _explained(model) as source, suppress(OSError):  # not every model has a file of them
         return GenerationConfig.from_pretrained(source)
     return GenerationConfig.from_model_config(load_config(model))
+
+
+def load_json(model: str, name: str) -> Any:
+    """The content of one of the model's files, or None if it has no such file."""
+    with _explained(model) as source:
+        file = cached_file(source, name, _raise_exceptions_for_missing_entries=False)
+        return json.loads(Path(file).read_text(encoding="utf-8")) if file else None
 
 
 def load_speech_processor(model: str) -> Any:

@@ -65,8 +65,12 @@ def _gap_to_rows_alone(model: nn.Module, batches: Steps, loss: SummedLoss) -> fl
     with torch.backends.cudnn.flags(enabled=False):
         for shares in ([rows], rows[:, None]):
             model.eval().zero_grad()
-            for share in shares:
-                _total(batches.load(0, share), model, loss).backward()
+            parts = [batches.load(0, share) for share in shares]
+            if isinstance(loss, training.WholeBatchLoss) and len(parts) > 1:  # its rows are each other's negatives
+                whole = batches.load(0, rows)
+                parts = loss.share_out(model, whole, len(whole["items"]), seed=[0])
+            for part in parts:
+                _total(part, model, loss).backward()
             gradients.append([weight.grad for weight in weights if weight.grad is not None])
     return relative_gap(*gradients)
 

@@ -13,7 +13,7 @@ from trainbook import storage
 
 pytestmark = pytest.mark.offline
 CORE = {"run", "batches", "training", "packing", "inference"}
-TASKS = {"pretraining", "word_lm", "t0", "squad", "images", "texts", "chat", "speech", "entities"}
+TASKS = {"pretraining", "word_lm", "t0", "squad", "images", "texts", "chat", "speech", "entities", "retrieval"}
 OUTSIDE = {"cli", "clusters", "launchers", "readers", *TASKS}
 NAME_MODULES_AT_EXIT = """
 import atexit, sys

@@ -82,11 +82,16 @@ class Task:
         """The rows of `data` that the model has not trained on, checked as `read_rows` checks them."""
         layout = self._layout(fields)
         with writing("a temporary copy of the rows"):
-            scratch = Path(tempfile.mkdtemp())
-            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            scratch = self.scratch_folder()
             return read_new_rows(
                 data, layout, layout.history(str(self.folder.path)), self.options_for(data), scratch
             )
+
+    def scratch_folder(self) -> Path:
+        """A new one, which lasts as long as this task."""
+        folder = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def predict_rows(
         self, data: str, fields: Sequence[Field] | Layout, answers: Sequence[str], answer: Answer
@@ -158,6 +163,7 @@ def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> 
         raise TrainbookError(f"{folder.path} was written by a newer trainbook. Upgrade to open it.")
     own = [name for name in results["settings"] if name.endswith(("_column", "_separator"))]
     own += ["top_labels"] * (kind_of(results) == "labelled texts" and "label_kind" not in results["settings"])
+    own += ["passages", "top_passages", "texts_are"] * ("passages" in results["settings"])
     known = sorted({*_READING, *_COLUMNS, *own})
     if unknown := [name for name in reading if name not in known]:
         raise TrainbookError(f"Unknown parameter {unknown[0]!r}. Choose from: {', '.join(known)}.")

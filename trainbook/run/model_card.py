@@ -14,6 +14,7 @@ _MADE_UP_SAMPLES = {
     "sample:orders": "model-written",
     "sample:nursery": "model-written and program-spoken",
     "sample:birds": "model-written",
+    "sample:dinghy": "model-written",
     "sample:leaves": "program-drawn",
 }
 

@@ -2,5 +2,6 @@
 
 from trainbook.training.loop import train
 from trainbook.training.planning import accumulate_long_batches
+from trainbook.training.whole_batch import WholeBatchLoss
 
-__all__ = ["accumulate_long_batches", "train"]
+__all__ = ["WholeBatchLoss", "accumulate_long_batches", "train"]

@@ -13,6 +13,7 @@ from torch import nn
 
 from trainbook.batches import Steps
 from trainbook.training.trainer import SummedLoss, terms_and_state
+from trainbook.training.whole_batch import WholeBatchLoss
 
 PROBE_ROWS = 8
 # Far above what rounding moves between machines, and far below what an edit does.
@@ -85,6 +86,8 @@ def _probe(model: nn.Module, batches: Steps, summed_loss: SummedLoss) -> list[st
 
 def _code_of(function: Callable[..., Any]) -> str:
     """The function's body without its comments, docstring or layout."""
+    if isinstance(function, WholeBatchLoss):
+        return _code_of(function.encode) + _code_of(function.loss_of)
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, TypeError, SyntaxError):

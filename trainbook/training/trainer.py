@@ -16,6 +16,7 @@ from trainbook.batches import IGNORED_LABEL, Batch, Steps
 from trainbook.run.saving.weights import save_weights
 from trainbook.training.carried_state import CarriedState
 from trainbook.training.frozen import FrozenPart
+from trainbook.training.whole_batch import WholeBatchLoss
 from trainbook.workers.hardware import send
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class Shares(Dataset[dict[str, Any]]):
         batch, weight = self.batches.load(step, mine if len(mine) else everyone[:1]), int(len(mine) > 0)
         names = sorted(name for name in batch if name.endswith("labels"))
         targets = {name: weight * int((batch[name] != IGNORED_LABEL).sum()) for name in names}
-        return {"batch": batch, "targets": targets, "weight": weight, "places": places}
+        return {"batch": batch, "targets": targets, "weight": weight, "places": places, "step": step}
 
 
 class _Unwrapped:
@@ -119,7 +120,15 @@ class SharedBatchTrainer(Trainer):
         totals = workers.add_up(*(sum(share["targets"][name] for share in shares) for name in names))
         # The workers' gradients are averaged, and their sum is wanted.
         scales = {name: workers.count() / max(total, 1) for name, total in zip(names, totals, strict=True)}
+        if isinstance(self.summed_loss, WholeBatchLoss) and len(shares) * workers.count() > 1:
+            parts = self._parts_of_whole_batch(self.summed_loss, shares[0]["step"], len(shares))
+            shares = [share | {"batch": part, "weight": 1} for share, part in zip(shares, parts, strict=True)]
         return [share | {"scales": scales} for share in shares], max(int(sum(totals)), 1)
+
+    def _parts_of_whole_batch(self, loss: WholeBatchLoss, step: int, parts: int) -> list[Batch]:
+        batch = self.batches.load(step, self.batches.indices(step))
+        with self.accelerator.autocast():
+            return self.score(lambda model: loss.share_out(model.train(), batch, parts, [self.args.seed, step]))
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """Trainer's own copy to a GPU would wait for it."""
