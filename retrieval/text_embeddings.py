@@ -44,7 +44,7 @@ if package is None or package.origin is None:  # a folder that only has the name
 
 # %% tags=["parameters"]
 preset = None  # sample, laptop or full; None is sample, or laptop once data is given
-data = None  # queries with their passages: a table, a folder of splits or in BEIR's layout, or a Hub id
+data = None  # queries with their passages: a table, a folder (see README.md), or a Hub id
 passages = None  # further passages to search among: a table, a text on each line, or a folder of .txt files
 model = None  # an embedding model: its name on the Hub, a folder, or a finished run; None suits the language
 output_dir = None  # None is a new folder under runs/; an unfinished run's folder resumes it
@@ -70,6 +70,7 @@ validation_passages = None  # validation searches a shortlist of about this many
 # Reading the data: the notebook asks for one of these if it needs it
 query_column = None  # the column of queries; None finds it
 passage_column = None  # the column of passages that answer them; None finds it
+relevance_column = None  # the column that says how relevant each passage is, or none; None finds it
 group_column = None  # rows that agree in this column, such as one document's, stay in one split
 data_config = None  # the configuration of a Hub data set, or a workbook's sheet
 encoding = None  # such as cp1252; None detects it
@@ -117,7 +118,7 @@ PRESETS: dict[str, tuple[object, ...]] = {
 # We start a run, which checks the parameters and opens a folder for the results, and read the data. All the
 # passages together are the *corpus*. Each query has one or more *relevant* passages in it, also called its
 # *positives*. The model learns from the *training* queries. The *validation* queries choose which version of it to
-# keep, and the *test* queries give the final score. All of them search the same corpus.
+# keep, and the *test* queries give the final score. The queries are split in this way, but the corpus is not.
 #
 # The `sample` data is **model-written**. It is the help pages of a made-up sailing club, with questions from
 # beginners who do not know what a boat's parts are called.
@@ -160,9 +161,11 @@ plots.table(pd.DataFrame({"query": first_queries, "a relevant passage": their_pa
 # A search gives a *ranking*: the passages in order, best first. We score its first ten.
 #
 # - *Recall* is the share of the query's relevant passages that are among them.
-# - *MRR*, the mean reciprocal rank, is 1 over the rank of the first relevant one: 1 for first, and 1/2 for second.
-# - *nDCG* adds up the *grades* of the ten, where a grade says how relevant a passage is. It divides each by
-#   `log2(rank + 1)`, so that lower places count less. Then it divides that sum by the best possible one.
+# - The *reciprocal rank* is 1 over the rank of the first relevant one: 1 for first, and 1/2 for second. Its mean
+#   over the queries is called *MRR*.
+# - *nDCG*, the normalized discounted cumulative gain, is our headline score. It adds up the *grades* of the ten,
+#   where a grade says how relevant a passage is. It divides each by `log2(rank + 1)`, so that lower places count
+#   less. Then it divides that sum by the best possible one, so that a perfect ranking scores 1.
 #
 # Here is one made-up query. Passage 7 has grade 2, passage 4 has grade 1, and a search ranks them third and first.
 
@@ -170,8 +173,10 @@ plots.table(pd.DataFrame({"query": first_queries, "a relevant passage": their_pa
 grade_of, toy_ranking = {7: 2.0, 4: 1.0}, np.array([4, 9, 7, 1, 0])
 discounts = 1 / np.log2(np.arange(1, 6) + 1)  # for ranks 1 to 5: 1, 0.63, 0.5, 0.43, 0.39
 grades_found = np.array([grade_of.get(number, 0) for number in toy_ranking])  # 1, 0, 2, 0, 0
-best_possible = np.sort(grades_found)[::-1]  # 2, 1, 0, 0, 0
-print(f"nDCG by hand: {grades_found @ discounts:.2f} / {best_possible @ discounts:.2f}")
+best_grades = np.array(sorted(grade_of.values(), reverse=True))  # 2, 1: all the relevant ones, found or not
+gained = (grades_found * discounts).sum()
+best_possible = (best_grades * discounts[: len(best_grades)]).sum()
+print(f"nDCG by hand: {gained:.2f} / {best_possible:.2f} = {gained / best_possible:.2f}")
 plots.table(retrieval.marks_of([retrieval.Query("made up", grade_of, [])], toy_ranking[None]))
 
 # %% [markdown]
@@ -191,7 +196,8 @@ say(f"BM25 has an nDCG of {marks['bm25']['ndcg_at_10'].mean():.3f}.")
 # ## From a text to one vector
 #
 # An *embedding model* turns a text into one list of numbers, a vector called its *embedding*. It has been
-# *pretrained* so that texts with like meanings get vectors that point the same way.
+# *pretrained* so that texts with like meanings get vectors that point the same way. We call it *untuned* as it
+# comes, and *tuned* once we have trained it further on our queries. Its main part is a network, the *encoder*.
 #
 # ![A query and a passage each become one vector, and the two are compared](figures/text_embeddings_model.svg)
 #
@@ -212,7 +218,7 @@ from trainbook.texts import choose_encoder
 name = choose_encoder(collection.corpus, settings.model, MULTILINGUAL, may_switch=model is None)
 settings = run.settle(model=name)
 text_format = retrieval.load_text_format(name, settings.max_length, settings.query_prompt, settings.passage_prompt)
-say(f"It pools by {text_format.pooling}, and its prompts are {text_format.prompts}.")
+say(f"The model is {name}, and its prompts are {text_format.prompts}.")
 
 
 def load_pretrained() -> PreTrainedModel:
@@ -229,9 +235,10 @@ def untuned() -> PreTrainedModel:
 
 
 # %% [markdown]
-# The model's *encoder* gives a vector for each token. *Pooling* makes one of them all: usually their mean, though
-# some models take the first token's, which is called `cls`. We then scale that vector to a length of 1. The
-# numbers travel in *tensors*, PyTorch's arrays, whose shapes are in our comments.
+# The encoder gives a vector for each token. *Pooling* makes one of them all: usually their mean, though some
+# models take the first token's, which is called `cls`. We then scale that vector to a length of 1. The numbers
+# travel in *tensors*, PyTorch's arrays. Our comments give their shapes, where `width` is the count of numbers in
+# one vector, such as 384.
 
 # %%
 from collections.abc import Sequence
@@ -282,8 +289,8 @@ say(f"The untuned model has an nDCG of {marks['untuned']['ndcg_at_10'].mean():.3
 # The loss is the *cross-entropy*, minus the logarithm of the right passage's probability. It falls when a query
 # moves towards its own passage and away from the others, so it is called *contrastive*.
 #
-# The wrong choices are the *negatives*. The other queries' passages in the same training *batch* serve for free,
-# as *in-batch negatives*. So a larger batch asks harder questions.
+# The wrong choices are the *negatives*. Training takes a *batch* of queries at a time, and the other queries'
+# passages serve for free, as *in-batch negatives*. So a larger batch asks harder questions.
 #
 # Similarities lie close together, and softmax would make them nearly equal probabilities. So we first divide them
 # by a small number, the *temperature*.
@@ -315,21 +322,17 @@ def mine_negatives() -> dict[str, np.ndarray]:
     for query, vector in zip(train_queries, vectors, strict=True):
         own_similarities = corpus_vectors[list(query.relevant)] @ vector  # (its relevant passages,)
         limits.append(own_similarities.max() - settings.margin)
-    depth = settings.hard_negatives + 4  # a few to spare, so that each pass over the data draws others
+    depth = pool_size + max(len(query.relevant) for query in train_queries)  # some hits will be positives
     mined, _ = retrieval.nearest(vectors, corpus_vectors, depth, below=np.array(limits))  # (queries, depth)
-
-    # A search of the whole corpus after each pass would be slow, so validation gets a shortlist of rivals.
-    vectors = embed_all(untuned(), [query.text for query in validation_queries], "query")
-    ranking, _ = retrieval.nearest(vectors, corpus_vectors)
-    shortlist = retrieval.shortlist(validation_queries, ranking, len(corpus), settings.validation_passages)
-    return {"mined": mined, "shortlist": shortlist}
+    return {"mined": mined}
 
 
-found = run.fit_once(mine_negatives)  # kept with the run, so that a resumed run has the very same ones
+pool_size = settings.hard_negatives + 4  # a few to spare, so that each pass over the data draws others
+all_mined = run.fit_once(mine_negatives)["mined"]  # kept with the run, so that a resumed run has the same ones
 negatives_of = []
-for query, mined in zip(train_queries, found["mined"].tolist(), strict=True):
+for query, mined in zip(train_queries, all_mined.tolist(), strict=True):
     wrong_ones = [number for number in mined if number >= 0 and number not in query.relevant]  # -1 is none
-    negatives_of.append(query.negatives or wrong_ones)
+    negatives_of.append(query.negatives or wrong_ones[:pool_size])
 
 hardest = [corpus[numbers[0]] if numbers else "" for numbers in negatives_of[:4]]
 plots.table(pd.DataFrame({"query": first_queries, "positive": their_passages, "hard negative": hardest}), 90)
@@ -360,12 +363,16 @@ def with_negatives(pair: tuple[int, int], random: np.random.Generator) -> Row:
 
 # %%
 def collate(examples: list[Row]) -> Batch:
-    candidates = [number for example in examples for number in [example["positive"], *example["negatives"]]]
+    candidates = []  # the numbers of the batch's passages
+    for example in examples:
+        candidates += [example["positive"], *example["negatives"]]
     candidates = list(dict.fromkeys(candidates))  # without repeats
     labels = torch.tensor([candidates.index(example["positive"]) for example in examples])  # (queries,)
 
-    is_hidden = torch.tensor([[n in example["query"].relevant for n in candidates] for example in examples])
-    is_hidden[torch.arange(len(examples)), labels] = False  # (queries, passages)
+    is_hidden = torch.zeros(len(examples), len(candidates), dtype=torch.bool)  # (queries, passages)
+    for row, example in enumerate(examples):
+        other_positives = example["query"].relevant.keys() - {example["positive"]}
+        is_hidden[row] = torch.tensor([number in other_positives for number in candidates])
 
     queries = text_format.tokenize([example["query"].text for example in examples], "query")
     passages = text_format.tokenize(corpus[candidates], "passage")
@@ -373,7 +380,8 @@ def collate(examples: list[Row]) -> Batch:
 
 
 # %% [markdown]
-# Now we can write the loss, from the vectors of a batch's `items`.
+# Now we can write the loss, from the vectors of a batch's `items`. The numbers that go into a softmax are called
+# *logits*.
 
 # %%
 from torch.nn.functional import cross_entropy
@@ -382,9 +390,9 @@ from torch.nn.functional import cross_entropy
 def contrastive_loss(vectors: Tensor, batch: Batch) -> Tensor:
     count = len(batch["labels"])
     queries, passages = vectors[:count], vectors[count:]  # (queries, width) and (passages, width)
-    scores = queries @ passages.T / settings.temperature  # (queries, passages)
-    scores = scores.masked_fill(batch["is_hidden"], -torch.inf)  # which softmax turns into 0
-    return cross_entropy(scores, batch["labels"], reduction="sum")
+    logits = queries @ passages.T / settings.temperature  # (queries, passages)
+    logits = logits.masked_fill(batch["is_hidden"], -torch.inf)  # which softmax turns into 0
+    return cross_entropy(logits, batch["labels"], reduction="sum")
 
 
 # %% [markdown]
@@ -397,9 +405,9 @@ def contrastive_loss(vectors: Tensor, batch: Batch) -> Tensor:
 #
 # ### A large batch in little memory
 #
-# Other lessons save memory by cutting a batch into parts, and adding up the parts' gradients. Here that would go
-# wrong, since each query would meet only the negatives in its own part. The same holds for sharing a batch among
-# GPUs. `WholeBatchLoss` avoids it by *gradient caching*:
+# Other lessons save memory by *gradient accumulation*: they cut a batch into parts, and add up the parts'
+# gradients. Here that would go wrong, since each query would meet only the negatives in its own part. The same
+# holds for sharing a batch among GPUs. `WholeBatchLoss` avoids it by *gradient caching*:
 #
 # 1. Embed all the texts, a part at a time, keeping only the vectors. That takes little memory.
 # 2. Compute the loss on all the vectors together, and its gradient with respect to each *vector*.
@@ -435,26 +443,47 @@ def build_model() -> PreTrainedModel:
 
 
 # %% [markdown]
-# An *epoch* is one pass over the pairs. On your own data `epochs` is `auto`: as many as fit into the preset's
-# budget of tokens, and four at most. We score the validation queries before training and after each epoch, and
+# ### Validation
+#
+# An *epoch* is one pass over the pairs. We score the validation queries before training and after each epoch, and
 # keep the best weights. So if tuning does not help, you keep the untuned model.
-
+#
+# Each score needs new vectors for the passages, which is slow in a large corpus. There, validation searches a
+# *shortlist*: its queries' own passages, their closest rivals, and some others at random.
 
 # %%
+validation_texts = [query.text for query in validation_queries]
+untuned_ranking, _ = retrieval.nearest(embed_all(untuned(), validation_texts, "query"), corpus_vectors)
+
+
+def draw_shortlist() -> dict[str, np.ndarray]:
+    numbers = retrieval.shortlist(validation_queries, untuned_ranking, len(corpus), settings.validation_passages)
+    return {"numbers": numbers}
+
+
+shortlist = run.fit_once(draw_shortlist)["numbers"]
+
+
+def validation_ndcg(ranking: np.ndarray) -> float:
+    return float(retrieval.marks_of(validation_queries, ranking)["ndcg_at_10"].mean())
+
+
 def validate(encoder: nn.Module) -> dict[str, float]:
-    shortlist = found["shortlist"]  # passage numbers
-    queries = embed_all(encoder, [query.text for query in validation_queries], "query")
-    places, _ = retrieval.nearest(queries, embed_all(encoder, corpus[shortlist], "passage"))
-    return {"ndcg_at_10": retrieval.marks_of(validation_queries, shortlist[places])["ndcg_at_10"].mean()}
+    queries = embed_all(encoder, validation_texts, "query")  # (queries, width)
+    passages = embed_all(encoder, corpus[shortlist], "passage")  # (shortlist, width)
+    places, _ = retrieval.nearest(queries, passages)  # (queries, 100 places in the shortlist)
+    return {"ndcg_at_10": validation_ndcg(shortlist[places])}
 
 
+# %% [markdown]
+# On your own data `epochs` is `auto`: as many as fit into the preset's budget of tokens. That is four at most, and
+# with much data it is only a part of one. The learning rate rises for a tenth of the steps, and then falls.
+
+# %%
 auto_epochs = min(settings.auto_tokens / (tokens_per_pair * len(pairs)), 4)
 if auto_epochs > 1:
     auto_epochs = round(auto_epochs)
-schedule = {
-    "lr_scheduler_type": "linear",
-    "warmup_steps": 0.1,
-}  # the rate rises for a tenth of the steps, then falls
+schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1}
 run.record_task(retrieval.Searcher)  # so that trainbook evaluate and trainbook predict work on this run
 
 # %% [markdown]
@@ -473,11 +502,25 @@ plots.training_curves(run.log())
 # %% [markdown]
 # ## The result
 #
-# The model has changed, so the whole corpus needs new vectors. We also try a *hybrid* search, which merges the
-# tuned model's ranking with BM25's: a passage does well if it is high in both.
+# The model has changed, so the whole corpus needs new vectors. A shortlist flatters the tuned model, since it
+# holds the untuned one's mistakes and few of its own. So the two now meet on the whole corpus, still with the
+# validation queries, and we keep the winner.
 
 # %%
 tuned_vectors = embed_all(encoder, corpus, "passage")
+tuned_ranking, _ = retrieval.nearest(embed_all(encoder, validation_texts, "query"), tuned_vectors)
+before, after = validation_ndcg(untuned_ranking), validation_ndcg(tuned_ranking)
+say(f"On the whole corpus, the validation queries' nDCG went from {before:.3f} to {after:.3f}.")
+if after < before and len(shortlist) < len(corpus):
+    say("Tuning did not help, so we keep the untuned model.")
+    encoder, tuned_vectors = untuned(), corpus_vectors
+    run.kept = {"step": 0, "metric": "ndcg_at_10", "score": before}  # for the record in results.json
+
+# %% [markdown]
+# Now for the test queries. We also try a *hybrid* search, which merges the tuned model's ranking with BM25's: a
+# passage does well if it is high in both.
+
+# %%
 by_tuned, _ = retrieval.nearest(embed_all(encoder, test_texts, "query"), tuned_vectors)
 marks["tuned"] = retrieval.marks_of(test_queries, by_tuned)
 marks["hybrid"] = retrieval.marks_of(test_queries, retrieval.fuse(by_tuned, by_keywords))
@@ -492,10 +535,12 @@ for name, gain in gains.items():
 
 # %% [markdown]
 # A *95% interval* is the range in which the gain on many more queries like these probably lies. If it includes
-# zero, these queries cannot show that tuning helped. A hybrid helps only where BM25 is good by itself.
+# zero, these queries cannot show that tuning helped. A hybrid tends to help where BM25 is nearly as good as
+# the model, and to harm where it is far behind.
 #
 # No test query was trained on, but its passage may have been, as another query's positive. The model may then just
-# remember that passage. The other queries show better how it will do on documents that you add later.
+# remember that passage. The queries whose passages are new show better how it will do on documents that you add
+# later.
 
 # %%
 trained_passages = {positive for _, positive in pairs}
@@ -504,7 +549,9 @@ new_queries = [query for query, new in zip(test_queries, is_new, strict=True) if
 say(f"{(~is_new).sum():,} of the {len(test_queries):,} test queries have a passage that was a training positive.")
 
 on_new = {name: retrieval.scores_of(new_queries, each[is_new]) for name, each in marks.items() if new_queries}
-plots.table(pd.DataFrame({"nDCG of the others": {name: each["ndcg_at_10"] for name, each in on_new.items()}}))
+plots.table(
+    pd.DataFrame({"nDCG where the passage is new": {name: each["ndcg_at_10"] for name, each in on_new.items()}})
+)
 
 # %% [markdown]
 # The sample is made so that tuning helps a lot: all its difficulty lies in a dozen words of jargon. REAL
@@ -642,4 +689,5 @@ plots.table(pd.DataFrame({"similarity": closeness[0].tolist(), "passage": corpus
 # - [NV-Retriever](https://arxiv.org/abs/2407.15831), Moreira et al.: mining with a margin below the positive.
 # - [Text Embeddings by Weakly-Supervised Contrastive Pre-training](https://arxiv.org/abs/2212.03533), Wang et al.:
 #   how E5, the `laptop` preset's model, was made.
-# - [BEIR](https://arxiv.org/abs/2104.08663), Thakur et al.: search in many fields, where BM25 is hard to beat.
+# - [BEIR](https://arxiv.org/abs/2104.08663), Thakur et al.: a benchmark of search in many fields, where BM25 is
+#   hard to beat. Its layout of files has become a common one.

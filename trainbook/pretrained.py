@@ -43,10 +43,13 @@ def load_config(model: str, dropout: float | None = None, **changes: Any) -> Pre
     return config
 
 
-def load_tokenizer(model: str, may_pad_with_end: bool = False) -> PreTrainedTokenizerBase:
+def load_tokenizer(
+    model: str, may_pad_with_end: bool = False, length: int | None = None
+) -> PreTrainedTokenizerBase:
     """The tokenizer, whose `model_max_length` is what the model's positions can really hold.
 
     Many models that write text have no padding token. With `may_pad_with_end`, their end-of-text token serves.
+    `length` replaces the limit that the tokenizer was saved with, as far as the positions allow.
     """
     config = load_config(model)
     with _explained(model) as source:
@@ -65,7 +68,7 @@ def load_tokenizer(model: str, may_pad_with_end: bool = False) -> PreTrainedToke
     positions = getattr(config, "max_position_embeddings", None) or 512
     if config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet"):
         positions -= config.pad_token_id + 1  # these count positions from just after the padding id
-    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+    tokenizer.model_max_length = min(length or tokenizer.model_max_length, positions)
     return tokenizer
 
 

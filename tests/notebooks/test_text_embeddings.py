@@ -156,7 +156,10 @@ def test_scoring_a_table_of_pairs_searches_the_passages_of_trained_queries_too(l
     assert "Searching among 30 passages" in capsys.readouterr().out
 
 
-def test_tuning_that_does_harm_leaves_the_untuned_model(lively_bert):
+@pytest.mark.parametrize("shortlist", [1000, 1], ids=["whole corpus", "a shortlist that hides the harm"])
+def test_tuning_that_does_harm_leaves_the_untuned_model(lively_bert, shortlist, monkeypatch):
+    if shortlist == 1:  # on one passage, every model ties
+        monkeypatch.setattr("trainbook.retrieval.shortlist", lambda *given: np.arange(1))
     texts = [f"{one} {other}" for one in "abcdefgh" for other in "ijklm"]
     near = [f"{text} ." for text in texts[1::2]]
     Path("data").mkdir()
@@ -168,7 +171,7 @@ def test_tuning_that_does_harm_leaves_the_untuned_model(lively_bert):
     }
     for split, columns in splits.items():
         Path(write_csv(["query", "passage"], zip(*columns, strict=True))).rename(f"data/{split}.csv")
-    parameters = {"data": "data", "model": lively_bert, "learning_rate": 0.01, "max_steps": 8, "output_dir": "run"}
+    parameters = {"data": "data", "model": lively_bert, "learning_rate": 0.2, "max_steps": 8, "output_dir": "run"}
     run_cells("text_embeddings", parameters)
     results = results_of("run")
     assert (results["kept"]["step"], results["metrics"]) == (0, results["baseline"])
@@ -180,6 +183,8 @@ def test_a_models_own_pooling_and_prompts_are_kept(lively_bert, library):
     modules = [Transformer(str(lively_bert)), Pooling(32, "cls")]
     library.SentenceTransformer(modules=modules, prompts={"query": "find: "}, device="cpu").save("first")
     own = load_text_format("first", 64)
+    own.save_pretrained(Path("first"))
+    assert load_text_format("first", 100).tokenizer.model_max_length == 100
     assert (own.pooling, own.prompts) == ("cls", {"query": "find: ", "passage": ""})
     library.SentenceTransformer(modules=[modules[0], Pooling(32, "max")], device="cpu").save("largest")
     with pytest.raises(TrainbookError, match="does more than pool"):

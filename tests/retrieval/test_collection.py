@@ -81,10 +81,8 @@ def test_given_negatives_are_read_but_a_known_positive_is_none():
     assert (negatives["query 3"], len(corpus)) == (["wrong 3", "other"], 61)
 
 
-def test_a_label_is_a_relevance_only_if_it_is_yes_or_no():
-    rows = [[f"query {n}", f"Title answer {n}", n % 5] for n in NUMBERS]
-    assert read(write_csv(["query", "passage", "label"], rows))[0] == EXPECTED
-    rows = [[f"query {n}", text, label] for n in NUMBERS for text, label in ((f"Title answer {n}", 1), ("no", 0))]
+def test_a_label_that_is_the_querys_category_is_no_relevance():
+    rows = [[f"query {n}", f"Title answer {n}", "ab"[n % 2]] for n in NUMBERS]
     assert read(write_csv(["query", "passage", "label"], rows))[0] == EXPECTED
 
 
@@ -101,3 +99,90 @@ def test_further_passages_join_the_corpus_once_and_change_the_fingerprint():
         == sorted([*read(data)[2], "Something else, at length."])
     )
     assert len({read_collection(data, seed=0, passages=each).fingerprint for each in (None, "more.txt")}) == 2
+
+
+def judged(right, wrong):
+    return [[f"query {n}", *each] for n in NUMBERS for each in ((f"Title answer {n}", right), (f"not {n}", wrong))]
+
+
+@pytest.mark.parametrize(
+    ("column", "right", "wrong"),
+    [("label", "1.0", "0.0"), ("Labels", "Yes", "No"), ("label", 1, -1), ("is_relevant", True, False)],
+)
+def test_a_passage_that_is_marked_wrong_is_a_negative_however_that_is_spelt(column, right, wrong):
+    relevant, negatives, _ = read(write_csv(["query", "passage", column], judged(right, wrong)))
+    assert (relevant, negatives["query 3"]) == (EXPECTED, ["not 3"])
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(120, 7), (0.93, 0.02), ("entails", "contradicts")])
+def test_a_score_that_may_be_no_grade_is_asked_about(right, wrong):
+    data = write_csv(["query", "passage", "score"], judged(right, wrong))
+    with pytest.raises(TrainbookError, match="set relevance_column to score"):
+        read(data)
+    assert read(data, relevance_column="none")[0]["query 3"] == {"Title answer 3": 1, "not 3": 1}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: {"passages": {"is_selected": [0, 1], "passage_text": [f"not {n}", f"Title answer {n}"]}},
+        lambda n: {
+            "positive_ctxs": [{"title": "Title", "text": f"answer {n}"}],
+            "hard_negative_ctxs": [{"title": "", "text": f"not {n}"}],
+        },
+    ],
+    ids=["MS MARCO", "DPR"],
+)
+def test_published_layouts_keep_their_negatives(row):
+    relevant, negatives, _ = read(write_lines({"query": f"query {n}"} | row(n) for n in NUMBERS))
+    assert (relevant, negatives["query 3"]) == (EXPECTED, ["not 3"])
+
+
+def test_a_test_file_may_have_grades_that_train_lacks_and_shares_no_query_with_validation():
+    Path("data").mkdir()
+    for split, numbers in {"train": range(20), "dev": range(20, 26)}.items():
+        rows = ([f"query {n}?", f"Title answer {n}"] for n in numbers)
+        Path(write_csv(["question", "answer"], rows)).rename(f"data/{split}.csv")
+    Path(write_csv(["query", "passage", "label"], judged(1, 0)[48:])).rename("data/test.csv")
+    assert {query.rstrip("?"): own for query, own in read("data")[0].items()} == EXPECTED
+
+
+def test_a_category_or_an_id_is_not_taken_for_the_passage():
+    rows = [[f"query {n}", "billing", f"the long answer to query {n}", f"d{n}"] for n in NUMBERS]
+    assert read(write_csv(["question", "context", "answer", "id"], rows))[0]["query 3"] == {rows[3][2]: 1}
+    with pytest.raises(TrainbookError, match="single words or ids"):
+        read(write_csv(["question", "topic", "reply", "positive"], rows))
+    with pytest.raises(TrainbookError, match="has 3 different passages"):
+        read(write_csv(["query", "passage"], ([f"query {n}", f"answer {n % 3}"] for n in NUMBERS)))
+
+
+@pytest.mark.parametrize(
+    ("line", "header"),
+    [("d{n},1,q{n}", "corpus-id,score,query-id\n"), ('{{"query-id": "q{n}", "corpus-id": "d{n}"}}', "")],
+)
+def test_qrels_are_read_by_their_names(line, header):
+    write_beir(line, header)
+    for file in Path("beir/qrels").iterdir():
+        file.rename(file.with_suffix(".csv" if header else ".jsonl"))
+    assert read("beir")[0] == EXPECTED
+
+
+def test_a_corpus_needs_an_id_for_each_text():
+    write_beir("q{n}\t{n}\t1")
+    write_lines(({"text": f"answer {n}"} for n in range(40)), "beir/corpus.jsonl")
+    with pytest.raises(TrainbookError, match=r"corpus\.jsonl has no id"):
+        read("beir")
+    write_lines(({"_id": n % 35, "text": f"answer {n}"} for n in range(40)), "beir/corpus.jsonl")
+    with pytest.raises(TrainbookError, match="repeats the id '0'"):
+        read("beir")
+
+
+def test_further_passages_bring_no_twin_and_no_half_sentence():
+    data = write_csv(["query", "passage"], ([f"query {n}", f"answer {n}"] for n in NUMBERS))
+    write_lines([{"title": "Title", "text": "answer 3"}], "more.jsonl")
+    assert read(data, passages="more.jsonl")[2] == read(data)[2]
+    paragraph = "A paragraph of the manual that an editor has wrapped\nat a fixed width, number {}."
+    Path("more.txt").write_text("\n\n".join(map(paragraph.format, range(3))))
+    assert read(data, passages="more.txt")[2][:3] == [paragraph.format(n).replace("\n", " ") for n in range(3)]
+    with pytest.raises(TrainbookError, match=r"passages gone\.txt does not exist"):
+        read(data, passages="gone.txt")

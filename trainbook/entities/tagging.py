@@ -25,10 +25,9 @@ _MOST_TYPES = 500
 
 def load_tagger_tokenizer(model: str, max_length: int) -> Any:
     """Its `model_max_length` is the length of a window, and is saved with it."""
-    tokenizer = load_tokenizer(model)
+    tokenizer = load_tokenizer(model, length=max_length)
     if not tokenizer.is_fast:
         raise TrainbookError(f"The tokenizer of {model} does not say where its tokens lie. Choose another model.")
-    tokenizer.model_max_length = min(max_length, tokenizer.model_max_length)
     return tokenizer
 
 

@@ -26,26 +26,30 @@ BATCH_SIZE = 16
 Answer = Callable[[list[Row]], Iterable[Sequence[Any]]]
 
 
-def existing_path(source: str) -> Path:
+def existing_path(source: str, parameter: str = "predict") -> Path:
     path = Path(source).expanduser()
     if not path.exists():
-        raise TrainbookError(f"predict {source} does not exist (looked for {path.absolute()}). Check the path.")
+        raise TrainbookError(
+            f"{parameter} {source} does not exist (looked for {path.absolute()}). Check the path."
+        )
     return path
 
 
-def open_inputs(source: str, options: TableOptions, header_names: list[str], may_be_lines: bool) -> Table:
+def open_inputs(
+    source: str, options: TableOptions, header_names: list[str], may_be_lines: bool, parameter: str = "predict"
+) -> Table:
     """Lines and whole files are the column `text`."""
-    path, encoding = existing_path(source), options.get("encoding")
+    path, encoding = existing_path(source, parameter), options.get("encoding")
     if path.is_dir():
         if not (files := files_under(path, TEXTS) or files_under(path, text_kind(path, ENDINGS))):
-            raise TrainbookError(f"predict {source} has no .txt files. Give a folder of them, or a table.")
+            raise TrainbookError(f"{parameter} {source} has no .txt files. Give a folder of them, or a table.")
         table = text_files_table(path, [(file, {"file": str(file.relative_to(path))}) for file in files], encoding)
     elif may_be_lines and holds_plain_lines(path, header_names, options):
         table = lines_table(path, encoding, lambda line: {"text": line})
     else:
         table = open_table(path, header_names, **options)
     if not table.opening:
-        raise TrainbookError(f"predict {source} is empty. Give it some texts.")
+        raise TrainbookError(f"{parameter} {source} is empty. Give it some texts.")
     return table
 
 

@@ -96,7 +96,7 @@ class Layout:
     def examples(self, split: str, tables: list[Table], columns: Columns, report: Report) -> Iterator[Example]:
         """The rows of one split that pass their checks."""
         for table in filter(lambda table: table.opening, tables):
-            own_columns = self._columns_in(table, split, columns, report)
+            own_columns = self.columns_in(table, split, columns, report)
             for place, record in table.rows(f"reading {split}"):
                 try:
                     row = self.checked_values(record, own_columns, table, place)
@@ -166,7 +166,7 @@ class Layout:
             digest.update(json.dumps([split, *(_content(field, row) for field in self.fields)]).encode())
         return digest.hexdigest()
 
-    def _columns_in(self, table: Table, split: str, columns: Columns, report: Report) -> Columns:
+    def columns_in(self, table: Table, split: str, columns: Columns, report: Report) -> Columns:
         """As this table spells them. A held-out file may keep its answers secret."""
         found = {name: table.find(column) for name, column in columns.items()}
         for field in self.fields:

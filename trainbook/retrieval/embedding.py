@@ -73,8 +73,7 @@ def load_text_format(
     model: str, max_length: int, query_prompt: str | None = None, passage_prompt: str | None = None
 ) -> TextFormat:
     """The model's own pooling and prompts, unless prompts are given. A plain encoder gets mean pooling."""
-    tokenizer = load_tokenizer(model)
-    tokenizer.model_max_length = min(max_length, tokenizer.model_max_length)
+    tokenizer = load_tokenizer(model, length=max_length)
     paths = {each["type"].rpartition(".")[2]: each["path"] for each in load_json(model, "modules.json") or []}
     given = load_json(model, f"{paths['Pooling']}/config.json") if "Pooling" in paths else {"pooling_mode": "mean"}
     chosen = [key for key, value in given.items() if key.startswith("pooling_mode_") and value]

@@ -17,9 +17,10 @@ from trainbook.readers.column_names import plain_name
 from trainbook.readers.rows import nothing_to_score, read_new_rows
 from trainbook.readers.tables import Table
 from trainbook.readers.tables.table import Row
-from trainbook.retrieval.collection import all_passages, corpus_of, queries_in
+from trainbook.retrieval.collection import all_passages, corpus_of, further_passages, queries_in
 from trainbook.retrieval.embedding import Embedder, Vectors, load_text_format
-from trainbook.retrieval.pairs import PASSAGES, QUERIES, PairLayout, passages_in
+from trainbook.retrieval.pairs import PairLayout
+from trainbook.retrieval.passages import PASSAGES, QUERIES
 from trainbook.retrieval.ranking import nearest
 from trainbook.retrieval.scores import marks_of, scores_of
 from trainbook.workers.hardware import fastest_precision
@@ -97,11 +98,9 @@ class Searcher(Task):
                 f"Parameter top_passages cannot be {top!r}: it should be a whole number from 1 up."
             )
         carried = check_rows(table, layout, columns)
-        source, column = (
-            self.reading["passages"],
-            self.reading.get("passage_column") or self.settings["passage_column"],
-        )
-        corpus, _ = corpus_of(lambda: passages_in(source, {}, column))
+        source = self.reading["passages"]
+        column = self.reading.get("passage_column") or self.settings["passage_column"]
+        corpus, _ = corpus_of(lambda: further_passages(source, self.options_for(source), column))
 
         def queries() -> Iterator[tuple[Row, str]]:
             for place, record in table.rows("searching"):
