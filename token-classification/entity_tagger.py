@@ -542,11 +542,14 @@ plots.table(pd.DataFrame(entities.find_entities(tagger, tokenizer, new_text)))
 # two. It also cuts a long text short.
 
 # %%
+from typing import Any
+
 from transformers import pipeline
 
 if run.is_main:  # with several workers, only the first has written the model
     stock = pipeline("token-classification", model=run.model_dir, aggregation_strategy="simple", device="cpu")
-    print([(new_text[each["start"] : each["end"]], each["entity_group"]) for each in stock(new_text)])
+    groups: Any = stock(new_text)
+    print([(new_text[group["start"] : group["end"]], group["entity_group"]) for group in groups])
     del stock
 
 # %% [markdown]

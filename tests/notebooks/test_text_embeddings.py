@@ -171,10 +171,13 @@ def test_tuning_that_does_harm_leaves_the_untuned_model(lively_bert, shortlist, 
     }
     for split, columns in splits.items():
         Path(write_csv(["query", "passage"], zip(*columns, strict=True))).rename(f"data/{split}.csv")
-    parameters = {"data": "data", "model": lively_bert, "learning_rate": 0.2, "max_steps": 8, "output_dir": "run"}
+    parameters = {"data": "data", "model": lively_bert, "learning_rate": 1.0, "max_steps": 8, "output_dir": "run"}
+    parameters["training_args"] = {"warmup_steps": 0}
     run_cells("text_embeddings", parameters)
     results = results_of("run")
-    assert (results["kept"]["step"], results["metrics"]) == (0, results["baseline"])
+    assert results["kept"]["step"] == 0
+    assert results["metrics"] == results["baseline"]
+    assert shortlist == 1 or results["last_validation"]["ndcg_at_10"] < results["kept"]["score"]
 
 
 def test_a_models_own_pooling_and_prompts_are_kept(lively_bert, library):

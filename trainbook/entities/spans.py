@@ -95,7 +95,7 @@ def from_offsets(text: str, listed: Sequence[Any]) -> list[Span]:
     """Offsets count characters, unless only another way of counting fits the quoted words or the words' edges."""
     given = [_parts_of(each) for each in listed]
     spans, quotes = [span for span, _ in given], [quote for _, quote in given]
-    whole_words, within_words = [], []
+    whole_words, within_words = list[list[Span]](), list[list[Span]]()
     for reading in _readings(text, spans):
         if all(_is_quoted(text, span, quote) for span, quote in zip(reading, quotes, strict=True)):
             trimmed = [_trimmed(text, span) for span in reading]

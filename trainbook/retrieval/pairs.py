@@ -126,7 +126,7 @@ class PairLayout(Layout):
         if found := next(filter(None, map(table.find, filter(None, [earlier, field.name, *_RELEVANCE]))), None):
             return found
         for column in filter(None, map(table.find, _MAYBE_RELEVANCE)):
-            of_query = defaultdict(set)
+            of_query = defaultdict[str, set[str]](set)
             for row in table.opening:
                 cells = items_in(value_in(row, column), table)
                 of_query[str(value_in(row, query))] |= {

@@ -71,7 +71,7 @@ class Searcher(Task):
             "query": [self.settings["query_column"], *QUERIES],
             "passage": [self.settings["passage_column"], *PASSAGES],
         }
-        names = {each: [given[each]] if given[each] else list(filter(None, usual[each])) for each in given}
+        names = {each: [str(given[each])] if given[each] else list(filter(None, usual[each])) for each in given}
         table = open_inputs(
             data, self.options_for(data), [*names["query"], *names["passage"], "text"], not any(given.values())
         )
