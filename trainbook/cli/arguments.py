@@ -36,6 +36,18 @@ def parser() -> argparse.ArgumentParser:
             + "; or top_labels, for a classifier of texts" * (name == "predict"),
         )  # fmt: skip
 
+    export = commands.add_parser("export", help="write a finished run's model for ONNX Runtime")
+    export.add_argument("run", metavar="RUN", help="a finished run's folder")
+    export.add_argument("directory", metavar="DIR", type=Path, help="a new folder")
+    export.add_argument("--to", choices=["onnx"], default="onnx", help="the format (default: %(default)s)")
+    export.add_argument("--int8", action="store_true", help="also quantize it, and score it before and after")
+    export.add_argument(
+        "--data", metavar="DATA", help="labelled data for those scores (default: the run's test rows)"
+    )
+    export.add_argument(
+        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="as for evaluate"
+    )
+
     copy = commands.add_parser("copy", help="make an editable copy of a notebook")
     copy.add_argument("name", metavar="NAME")
     copy.add_argument("directory", metavar="DIR", nargs="?", default=".", help="default: the current folder")

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 from trainbook.cli.submitting import submit
 
                 submit(arguments)
-            case "evaluate" | "predict":
+            case "evaluate" | "predict" | "export":
                 _use_model(arguments)
             case "publish" | "fetch":
                 _transfer(arguments)
@@ -50,8 +50,13 @@ def _use_model(arguments: argparse.Namespace) -> None:
 
     start_up.collect_as_usual()
     reading = {key: parse_value(key, text) for key, text in arguments.parameter}
-    command = commands.evaluate if arguments.command == "evaluate" else commands.predict
-    command(arguments.run, arguments.data, arguments.out, reading)
+    if arguments.command == "export":
+        from trainbook.exporting.command import export
+
+        export(arguments.run, arguments.directory, arguments.int8, arguments.data, reading)
+    else:
+        command = commands.evaluate if arguments.command == "evaluate" else commands.predict
+        command(arguments.run, arguments.data, arguments.out, reading)
 
 
 def _transfer(arguments: argparse.Namespace) -> None:

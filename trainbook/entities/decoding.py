@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import regex
-import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Entity = dict[str, Any]
 Offsets = Sequence[tuple[int, int]]
@@ -30,13 +29,21 @@ class Window(NamedTuple):
 
 def find_entities(model: Any, tokenizer: Any, text: str) -> list[Entity]:
     """Each has its `start`, `end`, `text`, `type` and `confidence`. The text may be of any length."""
+    offsets, logits = token_logits(model, tokenizer, text)
+    return decode(text, offsets, logits, model.config) if offsets else []
+
+
+def token_logits(model: Any, tokenizer: Any, text: str) -> tuple[Offsets, NDArray[np.float32]]:
+    """Where the text's tokens lie, and their logits as (tokens, tags)."""
+    import torch  # only here, since an exported model uses the rest of this file without it
+
     offsets, windows = cut_into_windows(tokenizer, text)
-    logits = []
+    logits = [np.zeros((0, len(model.config.id2label)), np.float32)]
     for window in windows:
         with torch.no_grad():
             output = model(input_ids=torch.tensor([window.input_ids], device=model.device))
-        logits.append(output.logits[0, window.own].cpu())
-    return decode(text, offsets, torch.cat(logits), model.config) if logits else []
+        logits.append(output.logits[0, window.own].float().cpu().numpy())
+    return offsets, np.concatenate(logits)
 
 
 def cut_into_windows(tokenizer: Any, text: str) -> tuple[Offsets, list[Window]]:
@@ -44,13 +51,18 @@ def cut_into_windows(tokenizer: Any, text: str) -> tuple[Offsets, list[Window]]:
 
     Every token is the own of exactly one window, in which it has some context on both sides.
     """
-    encoded = tokenizer(text, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
-    places = [place for place, sequence in enumerate(encoded.sequence_ids()) if sequence is not None]
+    encoded = tokenizer(text, split_special_tokens=True, verbose=False)
+    return windows_of(encoded.encodings[0], tokenizer.model_max_length)
+
+
+def windows_of(encoded: Any, max_length: int) -> tuple[Offsets, list[Window]]:
+    """The same, from an `Encoding` of the tokenizers library."""
+    places = [place for place, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
     if not places:
         return [], []
-    ids, in_text = encoded["input_ids"], slice(places[0], places[-1] + 1)
+    ids, in_text = encoded.ids, slice(places[0], places[-1] + 1)
     opening, tokens, closing = ids[: in_text.start], ids[in_text], ids[in_text.stop :]
-    room = tokenizer.model_max_length - len(opening) - len(closing)
+    room = max_length - len(opening) - len(closing)
     margin, windows, first = room // 8, [], 0
     while first < len(tokens):
         start = max(first - margin, 0)
@@ -58,17 +70,18 @@ def cut_into_windows(tokenizer: Any, text: str) -> tuple[Offsets, list[Window]]:
         own = slice(len(opening) + first - start, len(opening) + last - start)
         windows.append(Window(opening + tokens[start : start + room] + closing, own, slice(first, last)))
         first = last
-    return encoded["offset_mapping"][in_text], windows
+    return encoded.offsets[in_text], windows
 
 
 def is_within_word(text: str, place: int) -> bool:
     return bool(_WITHIN_WORD.match(text, place))
 
 
-def decode(text: str, offsets: Offsets, logits: torch.Tensor, config: Any) -> list[Entity]:
+def decode(text: str, offsets: Offsets, logits: ArrayLike, config: Any) -> list[Entity]:
     """The entities of the likeliest valid tags. `logits` is (tokens, tags)."""
+    logits = np.asarray(logits, np.float32)
     names = [config.id2label[number] for number in range(logits.shape[1])]
-    log_probabilities = logits.float().log_softmax(dim=1).numpy()
+    log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     whole_words = getattr(config, "whole_words", True)
     is_bound = [  # to the token before it, as are the several tokens of one emoji
         place > 0 and (start < offsets[place - 1][1] or (whole_words and is_within_word(text, start)))

@@ -1,10 +1,11 @@
 """A saved tagger in use: score it on other labelled texts, or find the entities of raw ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from trainbook.entities.decoding import Entity
 from trainbook.entities.labelled import EntityLayout, as_raw_text
 from trainbook.entities.scores import scores_of
 from trainbook.entities.tagging import tag_texts
@@ -27,6 +28,9 @@ class Tagger(Task):
     def tokenizer(self) -> Any:
         return load_tokenizer(str(self.folder.model))
 
+    def entities_in(self, texts: Iterable[str]) -> list[list[Entity]]:
+        return tag_texts(self.model, self.tokenizer, texts)
+
     def evaluate(self, data: str) -> Evaluation:
         types = {name[2:] for name in self.model.config.id2label.values()} - {""}
         new = self.rows_to_score(data, EntityLayout(tag_names=self.settings["tag_names"], types=sorted(types)))
@@ -36,7 +40,7 @@ class Tagger(Task):
             )
         if unknown := sorted(given - types):
             say(f"The model does not know these types, so it misses them all: {', '.join(unknown[:20])}.")
-        scores = scores_of(new.rows, tag_texts(self.model, self.tokenizer, new.rows["text"]))
+        scores = scores_of(new.rows, self.entities_in(new.rows["text"]))
         return Evaluation(scores, len(new.rows), new.left_out, new.history)
 
     def predict(self, data: str) -> Predictions:
@@ -59,11 +63,10 @@ class Tagger(Task):
         def rows() -> Iterator[list[Any]]:
             records = table.rows("predicting")
             while some := list(islice(records, _ROWS_AT_ONCE)):
-                found = tag_texts(self.model, self.tokenizer, [text_in(*each) for each in some])
+                found = self.entities_in([text_in(*each) for each in some])
                 for (place, record), entities in zip(some, found, strict=True):
-                    for entity in [each | {"confidence": round(each["confidence"], 4)} for each in entities] or [
-                        {}
-                    ]:
+                    rounded = [each | {"confidence": round(each["confidence"], 4)} for each in entities]
+                    for entity in rounded or [{}]:
                         yield [place, *map(record.get, carried), *map(entity.get, _ANSWERS)]
 
         return Predictions([table.unit, *carried], _ANSWERS, rows())

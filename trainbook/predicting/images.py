@@ -63,19 +63,20 @@ class ImageClassifier(Task):
         given = self.parameters_for(data)
         columns = Columns(given.get("image_column"), given.get("label_column"), self.settings.get("label_column"))
         source = open_source(data, columns, self.options_for(data))
-        classify, side = self._classifier
+        classify, side = self.classifier
         names, listed = sorted(classify(Image.new("RGB", (side, side)))), source.catalogue
         classes = list(_classes_of(listed, names, given_names(self.settings.get("missing_labels"))))
         truth, predicted, left_out = [], [], dict.fromkeys(["trained_on", "without_label", "unreadable"], 0)
         trained, progress = set(history.earlier.tolist()), Progress("scoring image", len(listed), keep=False)
+        wanted = set(history.test.tolist() if self.only_test_rows else [])
         quiet_decoders()
         for row, label in enumerate(classes):
             try:
                 if label is None:
                     left_out["without_label"] += 1
-                elif hashes_of([digest_of(content := source.read(row))]).item() in trained:
+                elif (own := hashes_of([digest_of(content := source.read(row))]).item()) in trained:
                     left_out["trained_on"] += 1
-                else:
+                elif not wanted or own in wanted:
                     predicted.append(names.index(_likeliest(content, classify, side)[0]))
                     truth.append(label)
             except UnreadableImage:
@@ -87,10 +88,10 @@ class ImageClassifier(Task):
         return Evaluation(metrics, len(truth), left_out, history)
 
     def predict(self, data: str) -> Predictions:
-        return _label_files(find_images(data), *self._classifier)
+        return _label_files(find_images(data), *self.classifier)
 
     @cached_property
-    def _classifier(self) -> tuple[Classify, int]:
+    def classifier(self) -> tuple[Classify, int]:
         """With the side of the model's input."""
         if hasattr(self.model, "classify"):
             return self.model.classify, self.settings.get("image_size", 224)

@@ -65,6 +65,7 @@ class Task:
         self.results = read_json(folder.results)
         self.settings = self.results["settings"]
         self.code = code  # the notebook's functions that `record_task` was given, by name
+        self.only_test_rows = False  # whether `evaluate` keeps to the run's own, where the run recorded them
 
     def evaluate(self, data: str) -> Evaluation:
         raise TrainbookError(f"A run of {self.results['notebook']} has no way to score other data.")
@@ -82,10 +83,8 @@ class Task:
         """The rows of `data` that the model has not trained on, checked as `read_rows` checks them."""
         layout = self._layout(fields)
         with writing("a temporary copy of the rows"):
-            scratch = self.scratch_folder()
-            return read_new_rows(
-                data, layout, layout.history(str(self.folder.path)), self.options_for(data), scratch
-            )
+            history, options = layout.history(str(self.folder.path)), self.options_for(data)
+            return read_new_rows(data, layout, history, options, self.scratch_folder(), self.only_test_rows)
 
     def scratch_folder(self) -> Path:
         """A new one, which lasts as long as this task."""

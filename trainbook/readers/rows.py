@@ -99,8 +99,13 @@ def read_rows(
     return SplitRows(datasets.DatasetDict(splits), test_copies, history, places, **summary["result"])
 
 
-def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path) -> NewRows:
-    """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`."""
+def read_new_rows(
+    data: str, layout: Layout, earlier: History, options: TableOptions, folder: Path, only_test: bool = False
+) -> NewRows:
+    """All the rows of `data`, whatever their split, that `earlier` lacks. They are stored in `folder`.
+
+    With `only_test`, they are those that it records as test rows, if it records any.
+    """
     rows = _checked_rows(data, layout.source(data, options, layout.header_names()), layout, earlier, {}, folder)
     layout.check_new(data, rows)
     say("\n".join([f"Read {len(rows.index):,} rows: {rows.describe_columns() or data}.", *rows.report.lines]))
@@ -108,9 +113,10 @@ def read_new_rows(data: str, layout: Layout, earlier: History, options: TableOpt
     left_out = {"trained_on": int(is_trained.sum())}
     for reason, count in rows.report.left_out.items():
         left_out["without" + reason.removeprefix("no") if reason.startswith("no_") else reason] = count
-    if is_trained.all():
+    is_scored = earlier.split_of(rows.index["hash"]) == "test" if only_test and len(earlier.test) else ~is_trained
+    if not is_scored.any():
         raise nothing_to_score(data, left_out)
-    rows.write(folder / "new.arrow", rows.index.index[~is_trained])
+    rows.write(folder / "new.arrow", rows.index.index[is_scored])
     history = earlier.reading(rows.input_columns, rows.first.columns)
     return NewRows(datasets.Dataset.from_file(str(folder / "new.arrow")), left_out, history)
 

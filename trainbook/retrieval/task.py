@@ -1,6 +1,6 @@
 """A saved embedding model in use: score it on other queries, search with it, or write texts' vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -8,7 +8,7 @@ from typing import Any
 
 from trainbook.errors import TrainbookError
 from trainbook.history import History
-from trainbook.packing import accept_packed, can_pack
+from trainbook.packing import accept_packed, can_pack, is_packed
 from trainbook.predicting import Evaluation, Predictions, Task
 from trainbook.predicting.tables import answer_each_row, check_rows, open_inputs
 from trainbook.progress import say
@@ -18,7 +18,7 @@ from trainbook.readers.rows import nothing_to_score, read_new_rows
 from trainbook.readers.tables import Table
 from trainbook.readers.tables.table import Row
 from trainbook.retrieval.collection import all_passages, corpus_of, further_passages, queries_in
-from trainbook.retrieval.embedding import Embedder, Vectors, load_text_format
+from trainbook.retrieval.embedding import Embedder, TextFormat, Vectors, load_text_format
 from trainbook.retrieval.pairs import PairLayout
 from trainbook.retrieval.passages import PASSAGES, QUERIES
 from trainbook.retrieval.ranking import nearest
@@ -33,7 +33,7 @@ class Searcher(Task):
         """Among all the passages of `data`, those of queries that the model has trained on too."""
         new = self.rows_to_score(data, PairLayout())
         tables, options = [new.rows], self.options_for(data)
-        if new.left_out["trained_on"]:
+        if new.left_out["trained_on"] or self.only_test_rows:
             layout = self._layout(PairLayout())
             tables = [read_new_rows(data, layout, History("queries"), options, self.scratch_folder()).rows]
         further, column = self.parameters_for(data).get("passages"), self.reading.get("passage_column")
@@ -41,7 +41,7 @@ class Searcher(Task):
         if not (queries := queries_in(new.rows, numbers)):
             raise nothing_to_score(data, new.left_out)
         say(f"Searching among {len(corpus):,} passages. To add others, give -p passages FILE.")
-        vectors = self._embed([query.text for query in queries], "query"), self._embed(corpus["text"], "passage")
+        vectors = self.embed([query.text for query in queries], "query"), self.embed(corpus["text"], "passage")
         scores = scores_of(queries, marks_of(queries, nearest(*vectors)[0]))
         return Evaluation(scores, len(queries), new.left_out, new.history, unit="queries")
 
@@ -57,7 +57,7 @@ class Searcher(Task):
 
         def embeddings(rows: list[Row]) -> list[list[Any]]:
             return [
-                [each] for each in self._embed([row["text"] for row in rows], kind).astype(float).round(6).tolist()
+                [each] for each in self.embed([row["text"] for row in rows], kind).astype(float).round(6).tolist()
             ]
 
         say(f"Writing each text's embedding as a {kind}. To search instead, give -p passages FILE.")
@@ -80,7 +80,7 @@ class Searcher(Task):
             kind = "query"
         if not kind and found["passage"] and not found["query"]:
             kind = "passage"
-        if not kind and len(set(self._embedder.text_format.prompts.values())) > 1:
+        if not kind and len(set(self.text_format.prompts.values())) > 1:
             raise TrainbookError(
                 f"This model embeds queries and passages differently, and {data} may hold either. Give "
                 "-p texts_are query, or -p texts_are passage. To search with them, give -p passages FILE."
@@ -108,9 +108,9 @@ class Searcher(Task):
                     yield record, layout.checked_values(record, columns, table, place)["text"]
 
         def rows() -> Iterator[list[Any]]:
-            passages, remaining = self._embed(corpus["text"], "passage"), queries()
+            passages, remaining = self.embed(corpus["text"], "passage"), queries()
             while some := list(islice(remaining, _ROWS_AT_ONCE)):
-                ranking, similarities = nearest(self._embed([text for _, text in some], "query"), passages, top)
+                ranking, similarities = nearest(self.embed([text for _, text in some], "query"), passages, top)
                 for (record, _), numbers, own in zip(some, ranking.tolist(), similarities.tolist(), strict=True):
                     for rank, (number, similarity) in enumerate(zip(numbers, own, strict=True), start=1):
                         yield [*map(record.get, carried), rank, *corpus[number].values(), round(similarity, 4)]
@@ -118,14 +118,12 @@ class Searcher(Task):
         return Predictions(carried, ["rank", "passage_id", "passage", "similarity"], rows())
 
     @cached_property
-    def _embedder(self) -> Embedder:
-        """In the run's own precision, if this machine is fast in it."""
-        precision = (
-            self.results["precision"] if self.results["precision"] == fastest_precision(self.device) else "fp32"
-        )
-        if can_pack(self.model.config):
-            accept_packed(self.model)
-        return Embedder(load_text_format(str(self.folder.model), self.settings["max_length"]), precision)
+    def text_format(self) -> TextFormat:
+        return load_text_format(str(self.folder.model), self.settings["max_length"])
 
-    def _embed(self, texts: Any, kind: str) -> Vectors:
-        return self._embedder(self.model, texts, kind)
+    def embed(self, texts: Iterable[str], kind: str, precision: str | None = None) -> Vectors:
+        """By default in the run's own precision, if this machine is fast in it."""
+        if can_pack(self.model.config) and not is_packed(self.model):
+            accept_packed(self.model)
+        own = self.results["precision"] if self.results["precision"] == fastest_precision(self.device) else "fp32"
+        return Embedder(self.text_format, precision or own)(self.model, texts, kind)
