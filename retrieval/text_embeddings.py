@@ -526,6 +526,7 @@ marks["tuned"] = retrieval.marks_of(test_queries, by_tuned)
 marks["hybrid"] = retrieval.marks_of(test_queries, retrieval.fuse(by_tuned, by_keywords))
 scores = {name: retrieval.scores_of(test_queries, each) for name, each in marks.items()}
 plots.table(pd.DataFrame({name: each.mean() for name, each in marks.items()}).T)
+plots.comparison({name: scores[name] for name in ("bm25", "untuned", "hybrid", "tuned")}, "ndcg_at_10")
 
 gains = {name: retrieval.gain_in_ndcg(test_queries, marks["tuned"], marks[name]) for name in ("untuned", "bm25")}
 for name, gain in gains.items():

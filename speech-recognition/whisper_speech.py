@@ -574,6 +574,7 @@ whisper.generation_config = decoding_for(settings.window)
 after = speech.count_errors(test_clips.texts, speech.transcribe(whisper, processor, test_clips))
 scores = {"untuned": speech.error_rates(before), "fine_tuned": speech.error_rates(after)}
 plots.table(pd.DataFrame(scores))
+plots.comparison(scores, "word_error_rate")  # lower is better
 
 # The untuned rate minus the tuned one, on the same clips.
 gain = speech.error_rate(before["word_errors"], after["words"], against=after["word_errors"]).named("gain")

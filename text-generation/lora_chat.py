@@ -600,7 +600,7 @@ scores = {
     "fine_tuned": chat.scores_of(marks, metrics, losses_after),
 }
 plots.table(pd.DataFrame(scores).T[metrics])
-chat_plots.comparison(scores, main_score)
+plots.comparison(scores, main_score)
 
 say(f"The test loss went from {scores['untuned']['loss']:.3f} to {scores['fine_tuned']['loss']:.3f}.")
 strongest = max(baselines, key=lambda name: scores[name][main_score])

@@ -472,6 +472,7 @@ plots.training_curves(run.log())
 found = entities.tag_texts(tagger, tokenizer, test_texts)
 scores = entities.scores_of(test_rows, found)
 plots.table(pd.DataFrame({"dictionary": baseline, "model": scores}))
+plots.comparison({"dictionary": baseline, "model": scores}, "f1")
 
 gain = entities.gain_in_f1(test_rows, found, against=looked_up)
 say("The model's gain in F1: {gain:+.3f} (95% interval {gain_low:+.3f} to {gain_high:+.3f}).".format(**gain))

@@ -136,6 +136,18 @@ def bars(heights: Mapping[str, ArrayLike], names: Sequence[str], xlabel: str = "
             panel.label_outer()
 
 
+def comparison(scores: Mapping[str, Mapping[str, float]], metric: str) -> None:
+    """A bar for each system, with its 95% interval. The last is the trained model."""
+    values, lows, highs = ([each[metric + end] for each in scores.values()] for end in ("", "_low", "_high"))
+    with figure(f"{metric} of each system", size=(7, 0.45 * len(scores) + 1)) as (panel,):
+        panel.barh(list(scores), values, color=[GREY] * (len(scores) - 1) + [BLUE])
+        panel.hlines(range(len(scores)), lows, highs, color="black", linewidth=1)
+        for place, (value, high) in enumerate(zip(values, highs, strict=True)):
+            panel.annotate(f"{value:.3f}", (high, place), (5, 0), textcoords="offset points", va="center")
+        panel.set(title=f"{metric} on the test rows, with 95% intervals", xlim=(0, max(1, *highs)))
+        panel.invert_yaxis()
+
+
 def shorten(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 

@@ -1,11 +1,10 @@
 """The pictures of `lora_chat`."""
 
 import html
-from collections.abc import Mapping
 from typing import Any
 
 from trainbook.batches import IGNORED_LABEL, Row
-from trainbook.plots import BLUE, GREY, ORANGE, figure, show_markup
+from trainbook.plots import ORANGE, show_markup
 
 _MOST_TOKENS_SHOWN = 300
 _TOKEN = (
@@ -23,15 +22,3 @@ def labelled_tokens(tokenizer: Any, example: Row) -> None:
         boxes.append(f'<span style="{_TOKEN}; {look}">{shown}</span>' + "<br>" * text.endswith("\n"))
         plain.append(f"[{text}]" if has_label else text)
     show_markup(f'<div style="font-family: monospace">{"".join(boxes)}</div>', "".join(plain))
-
-
-def comparison(scores: Mapping[str, Mapping[str, float]], metric: str) -> None:
-    """A bar for each system, with its 95% interval. The last is the tuned model."""
-    values, lows, highs = ([each[metric + end] for each in scores.values()] for end in ("", "_low", "_high"))
-    with figure(f"{metric} of each system", size=(7, 0.45 * len(scores) + 1)) as (panel,):
-        panel.barh(list(scores), values, color=[GREY] * (len(scores) - 1) + [BLUE])
-        panel.hlines(range(len(scores)), lows, highs, color="black", linewidth=1)
-        for place, (value, high) in enumerate(zip(values, highs, strict=True)):
-            panel.annotate(f"{value:.3f}", (high, place), (5, 0), textcoords="offset points", va="center")
-        panel.set(title=f"{metric} on the test rows, with 95% intervals", xlim=(0, 1))
-        panel.invert_yaxis()

@@ -52,7 +52,7 @@ class Plan:
 
 def plan_for(task: Task, folder: Path) -> Plan:
     """It also writes any tokenizer and decoding into `folder`."""
-    if isinstance(task, tuple(_TEXT_KINDS)):
+    if isinstance(task, TextClassifier | TextTagger | TextScorer):
         return _texts(task, folder)
     if isinstance(task, Tagger):
         return _entities(task, folder)

@@ -55,7 +55,7 @@ class TextModel:
 
     def run(self, ids: Sequence[list[int]], type_ids: Sequence[list[int]] = ()) -> list[Array]:
         """The model's output for each sequence of tokens. Those of like length go together, to save padding."""
-        outputs = {}
+        outputs: dict[int, Array] = {}
         for group in by_length(ids):
             inputs = {
                 "input_ids": padded([ids[place] for place in group], self.settings.padding_id),

@@ -115,6 +115,7 @@ class KeepBest(TrainerCallback):
         name, score = next(iter(scores.items()))
         if math.isfinite(score) and (self.best is None or self.sign * score >= self.sign * self.best["score"]):
             self.best = {"step": step, "metric": name, "score": score}
+            self.weights = {}  # first, or there would be two copies for a moment
             self.weights = self.trainer.frozen.copy_the_rest(model)
         else:
             self.stalls += 1

@@ -28,7 +28,7 @@ from trainbook.training import callbacks, checkpoints, recipe
 from trainbook.training.frozen import FrozenPart
 from trainbook.training.planning import plan_steps
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
-from trainbook.workers.hardware import device_memory, reuse_freed_memory, safe_precision
+from trainbook.workers.hardware import device_memory, return_freed_memory, reuse_freed_memory, safe_precision
 from trainbook.workers.signals import handling_stop_signals
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -123,6 +123,8 @@ def train(
                 trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
             weights = _fit(run, trainer, best, start, keep, log_every)
         del trainer, best  # and with them the optimizer's state, to make room for the whole model
+        gc.collect()  # which reference cycles would otherwise keep
+        return_freed_memory()
         if is_sharded or not frozen.names or frozen.unchanged(model) != frozen.names:
             set_seed(run.settings.seed)
             model = build_model()  # free of all that Trainer does to a model, such as sharding it
