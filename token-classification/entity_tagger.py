@@ -98,7 +98,7 @@ PRESETS: dict[str, tuple[object, ...]] = {
     "epochs":             (2,              "auto",  "auto"),
     "auto_tokens":        (20_000,         400_000, 50_000_000),  # the budget of auto
     "max_length":         (128,            256,     512),
-    "tokens_at_once":     (1024,           1024,    8192),
+    "tokens_at_once":     (1024,           640,     8192),
     "max_train_examples": ("all",          50_000,  "all"),
     "max_eval_examples":  ("all",          2000,    "all"),
     "save_steps":         (100,            200,     1000),

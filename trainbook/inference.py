@@ -1,7 +1,7 @@
 """Run a model over held-out rows, shared among the workers, with each row counted once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -41,6 +41,32 @@ def map_batches(
         progress.update(done)
     model.train(was_training)
     return list(chain.from_iterable(workers.gather(results)))
+
+
+def map_by_length(
+    model: nn.Module,
+    items: Sequence[Any],
+    lengths: Sequence[int],
+    tokens_at_once: int,
+    measure: Callable[[Any, list[Any]], Any],
+    most_at_once: float = math.inf,
+) -> list[Any]:
+    """A result for each item, in order. `measure(model, some_items)` gives those of a batch.
+
+    Items of like length go together. A worker takes whole batches, so the number of workers changes no result.
+    """
+    groups: list[list[int]] = []
+    for place in sorted(range(len(items)), key=lengths.__getitem__, reverse=True):
+        if not groups or len(groups[-1]) >= min(tokens_at_once // max(lengths[groups[-1][0]], 1), most_at_once):
+            groups.append([])
+        groups[-1].append(place)
+
+    def collate(one_group: list[list[int]]) -> Batch:
+        return {"items": [items[place] for place in one_group[0]]}
+
+    found = map_batches(model, groups, collate, workers.count(), lambda own, batch: measure(own, batch["items"]))
+    by_place = dict(zip(chain(*groups), chain(*found), strict=True))
+    return [by_place[place] for place in range(len(items))]
 
 
 def predict_logits(model: nn.Module, rows: Rows, collate: Collate, batch_size: int) -> NDArray[np.float32]:

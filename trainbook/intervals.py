@@ -24,6 +24,12 @@ class Interval(NamedTuple):
         return {name: self.value, f"{name}_low": low, f"{name}_high": high}
 
 
+def share_with_interval(name: str, right: int, count: int) -> dict[str, float]:
+    """With Wilson's interval, which keeps its width when every answer is right, or none is."""
+    low, high = stats.binomtest(right, count).proportion_ci(method="wilson")
+    return {name: right / count, f"{name}_low": float(low), f"{name}_high": float(high)}
+
+
 def interval(
     score: Callable[..., float],
     answers: ArrayLike,

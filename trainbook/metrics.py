@@ -8,10 +8,10 @@ import datasets
 import evaluate
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, f1_score
 
 from trainbook.errors import TrainbookError, first_line
+from trainbook.intervals import share_with_interval
 
 
 class _ClassMetric(evaluate.Metric):
@@ -25,8 +25,7 @@ class _Accuracy(_ClassMetric):
 
     def _compute(self, predictions: list[int], references: list[int]) -> dict[str, float]:
         right = int(accuracy_score(references, predictions, normalize=False))
-        low, high = binomtest(right, len(references)).proportion_ci(method="wilson")
-        return {"accuracy": right / len(references), "accuracy_low": low, "accuracy_high": high}
+        return share_with_interval("accuracy", right, len(references))
 
 
 class _MacroF1(_ClassMetric):

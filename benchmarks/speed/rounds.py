@@ -3,6 +3,7 @@
 import contextlib
 import io
 import multiprocessing
+import os
 import statistics
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +15,7 @@ from benchmarks.speed.step_profile import describe_step, peak_bytes
 from benchmarks.speed.timing import OwnTraining
 from trainbook.errors import first_line
 from trainbook.progress import quiet_libraries
+from trainbook.workers.hardware import KERNEL_CACHES
 
 
 class Training(Protocol):
@@ -35,6 +37,8 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def _hold(training: Training) -> None:
+    for name in KERNEL_CACHES:  # a stock recipe does not inherit our limit
+        os.environ.pop(name, None)
     _in_this_process.append(training)
 
 

@@ -1,6 +1,6 @@
 """A chat model on held-out rows: its replies and its loss, in batches of bounded size, over all the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,10 @@ import pandas as pd
 import torch
 from torch.nn.functional import cross_entropy
 
-from trainbook import workers
 from trainbook.batches import Row, Rows
 from trainbook.chat.formats import ChatFormat, context_of
 from trainbook.chat.turns import Turns, as_content
-from trainbook.inference import map_batches
+from trainbook.inference import map_by_length
 from trainbook.packing import can_pack_causal, pack_causal, packed_losses
 from trainbook.packing.causal import shared_length
 from trainbook.packing.generation import continue_greedily
@@ -41,7 +40,9 @@ class Evaluator:
         def write(model: Any, few: list[list[int]]) -> list[list[int]]:
             return continue_greedily(model, few, self.max_new_tokens, stops)
 
-        written = _in_batches(model, sequences, sizes, _CACHED_PER_TRAINED * self.tokens_at_once, write)
+        written = map_by_length(
+            model, sequences, sizes, _CACHED_PER_TRAINED * self.tokens_at_once, write, _MOST_AT_ONCE
+        )
         texts = [[token for token in tokens if token not in stops] for tokens in written]
         replies = [
             as_content(self.chat_format.tokenizer.decode(tokens, skip_special_tokens=True)) for tokens in texts
@@ -54,37 +55,15 @@ class Evaluator:
         counts = [each["answer_length"] for each in examples]
         if can_pack_causal(model.config):
             sizes = _own_lengths(model, [each["input_ids"] for each in examples])
-            sums = _in_batches(model, examples, sizes, self.tokens_at_once, _packed_sums)
+            sums = map_by_length(model, examples, sizes, self.tokens_at_once, _packed_sums, _MOST_AT_ONCE)
         else:
-            sums = _in_batches(model, examples, [1] * len(examples), 1, _lone_sum)
+            sums = map_by_length(model, examples, [1] * len(examples), 1, _lone_sum)
         return pd.DataFrame({"loss": sums, "tokens": counts})
 
 
 def _own_lengths(model: Any, sequences: list[list[int]]) -> list[int]:
     shared = shared_length(sequences) if can_pack_causal(model.config) else 0
     return [len(each) - shared for each in sequences]
-
-
-def _in_batches(
-    model: Any, items: list[Any], sizes: list[int], budget: int, measure: Callable[[Any, list[Any]], list[Any]]
-) -> list[Any]:
-    """Items of like size go together. A worker takes whole batches, so their number changes no result."""
-    groups: list[list[int]] = []
-    for place in sorted(range(len(items)), key=sizes.__getitem__, reverse=True):
-        if not groups or len(groups[-1]) >= min(budget // max(sizes[groups[-1][0]], 1), _MOST_AT_ONCE):
-            groups.append([])
-        groups[-1].append(place)
-
-    def collate(one_group: list[list[int]]) -> dict[str, Any]:
-        return {"items": [items[place] for place in one_group[0]]}
-
-    found = map_batches(
-        model, groups, collate, workers.count(), lambda model, batch: measure(model, batch["items"])
-    )
-    by_place = {
-        place: result for pair in zip(groups, found, strict=True) for place, result in zip(*pair, strict=True)
-    }
-    return [by_place[place] for place in range(len(items))]
 
 
 def _packed_sums(model: Any, examples: list[Row]) -> list[float]:

@@ -8,9 +8,8 @@ from statistics import median
 import numpy as np
 import pandas as pd
 import regex
-from scipy.stats import binomtest
 
-from trainbook.intervals import interval
+from trainbook.intervals import interval, share_with_interval
 from trainbook.writing_systems import UNSPACED
 
 # In a script that has no spaces, each character counts as a word. Accents and vowel signs stay in their words.
@@ -70,9 +69,8 @@ def scores_of(marks: pd.DataFrame, metrics: Sequence[str], losses: pd.DataFrame 
     """Each with its 95% interval. `losses` has each row's summed `loss` and its count of `tokens`."""
     scores: dict[str, float] = {}
     for name in metrics:
-        if marks[name].dtype == bool:  # Wilson's interval keeps its width when every reply is right, or none is
-            low, high = binomtest(int(marks[name].sum()), len(marks)).proportion_ci(method="wilson")
-            scores |= {name: float(marks[name].mean()), f"{name}_low": float(low), f"{name}_high": float(high)}
+        if marks[name].dtype == bool:
+            scores |= share_with_interval(name, int(marks[name].sum()), len(marks))
         else:
             scores |= interval(np.mean, marks[name]).named(name, lowest=0, highest=1)
     if losses is not None:

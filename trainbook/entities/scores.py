@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from datasets import Dataset
 from numpy.typing import NDArray
-from scipy.stats import binomtest
 
 from trainbook.entities.decoding import Entity
 from trainbook.entities.spans import Span
-from trainbook.intervals import Interval, interval
+from trainbook.intervals import Interval, interval, share_with_interval
 
 Found = Sequence[Sequence[Entity]]  # each text's entities
 KINDS = ("missed", "spurious", "wrong type", "wrong boundary")
@@ -72,13 +71,7 @@ def recall_on_unseen(rows: Dataset, found: Found, train_rows: Dataset) -> dict[s
     ]
     if not is_found:
         return {"entities": 0}
-    low, high = binomtest(sum(is_found), len(is_found)).proportion_ci(method="wilson")
-    return {
-        "entities": len(is_found),
-        "recall": float(np.mean(is_found)),
-        "recall_low": float(low),
-        "recall_high": float(high),
-    }
+    return {"entities": len(is_found), **share_with_interval("recall", sum(is_found), len(is_found))}
 
 
 def errors_in(rows: Dataset, found: Found) -> pd.DataFrame:

@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from trainbook import workers
-from trainbook.batches import Batch, Row
+from trainbook.batches import Row
 from trainbook.entities import decoding
 from trainbook.entities.decoding import Entity, Window, cut_into_windows, decode, is_within_word
 from trainbook.errors import TrainbookError
-from trainbook.inference import map_batches
+from trainbook.inference import map_by_length
 from trainbook.pretrained import load_tokenizer
+from trainbook.workers.hardware import to_device
 
 _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 2048, 2000
 _MOST_SHARE_WITHIN_WORDS = 0.02
@@ -59,28 +59,21 @@ def tag_texts(model: Any, tokenizer: Any, texts: Iterable[str]) -> list[list[Ent
         logits = iter(_logits_of(model, tokenizer, [window for _, windows in cut for window in windows]))
         for text, (offsets, windows) in zip(some, cut, strict=True):
             own = list(islice(logits, len(windows)))
-            found.append(decode(text, offsets, torch.cat(own), model.config) if own else [])
+            found.append(decode(text, offsets, np.concatenate(own), model.config) if own else [])
     return found
 
 
-def _logits_of(model: Any, tokenizer: Any, windows: Sequence[Window]) -> list[Tensor]:
-    """Of each window's own tokens. Windows of like length go together, whatever the number of workers."""
-    groups: list[list[int]] = []
-    for place in sorted(range(len(windows)), key=lambda place: -len(windows[place].input_ids)):
-        if not groups or len(groups[-1]) >= _TOKENS_AT_ONCE // len(windows[groups[-1][0]].input_ids):
-            groups.append([])
-        groups[-1].append(place)
+def _logits_of(model: Any, tokenizer: Any, windows: Sequence[Window]) -> list[NDArray[np.float32]]:
+    """Of each window's own tokens."""
 
-    def collate(one_group: list[list[int]]) -> Batch:
-        rows = {"input_ids": [windows[place].input_ids for place in one_group[0]]}
-        return dict(tokenizer.pad(rows, padding_side="right", return_tensors="pt"))
+    def own_logits(model: Any, some: list[Window]) -> list[NDArray[np.float32]]:
+        rows = {"input_ids": [window.input_ids for window in some]}
+        batch = to_device(dict(tokenizer.pad(rows, padding_side="right", return_tensors="pt")), device)
+        logits = model(**batch).logits.float().cpu().numpy()
+        return [row[window.own] for row, window in zip(logits, some, strict=True)]
 
-    def logits_of(model: Any, batch: Batch) -> Any:
-        return model(**batch).logits.float().cpu().numpy()
-
-    batches = map_batches(model, groups, collate, workers.count(), logits_of) if groups else []
-    by_place = {place: row for pair in zip(groups, batches, strict=True) for place, row in zip(*pair, strict=True)}
-    return [torch.from_numpy(by_place[place][window.own]) for place, window in enumerate(windows)]
+    device, lengths = next(model.parameters()).device, [len(window.input_ids) for window in windows]
+    return map_by_length(model, windows, lengths, _TOKENS_AT_ONCE, own_logits)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from trainbook import workers
-from trainbook.batches import Batch
 from trainbook.errors import TrainbookError
-from trainbook.inference import map_batches
+from trainbook.inference import map_by_length
 from trainbook.packing import is_packed, pack
 from trainbook.pretrained import load_config, load_json, load_tokenizer
 from trainbook.workers.hardware import mixed_precision, send
@@ -124,25 +122,13 @@ class Embedder:
         return np.concatenate(parts)
 
     def _of_tokens(self, encoder: Any, texts: list[Tokens]) -> Vectors:
-        """Texts of like length go together, in the same batches on any number of workers."""
+        def embed(encoder: Any, some: list[Tokens]) -> Vectors:
+            return pooled(encoder, some, self.text_format.pooling).float().cpu().numpy()
+
         device = next(encoder.parameters()).device
-        groups: list[list[int]] = []
-        for place in sorted(range(len(texts)), key=lambda place: -len(texts[place])):
-            if not groups or len(groups[-1]) >= _TOKENS_AT_ONCE.get(device.type, 2048) // len(
-                texts[groups[-1][0]]
-            ):
-                groups.append([])
-            groups[-1].append(place)
-
-        def collate(one_group: list[list[int]]) -> Batch:
-            return {"items": [texts[place] for place in one_group[0]]}
-
-        def embed(encoder: Any, batch: Batch) -> Vectors:
-            return pooled(encoder, batch["items"], self.text_format.pooling).float().cpu().numpy()
-
+        at_once = _TOKENS_AT_ONCE.get(device.type, 2048)
         with mixed_precision(device, self.precision):
-            batches = map_batches(encoder, groups, collate, workers.count(), embed)
-        return np.concatenate(batches)[np.argsort(np.concatenate(groups))]
+            return np.stack(map_by_length(encoder, texts, list(map(len, texts)), at_once, embed))
 
 
 def _at_least_fp32(vectors: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import platform
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -56,6 +58,15 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def to_device(batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
     """A batch's tensors move, and what else it holds, such as its lengths, stays on the host."""
     return {name: value.to(device) if torch.is_tensor(value) else value for name, value in batch.items()}
+
+
+def limit_kernel_caches() -> None:
+    """On a CPU, PyTorch keeps its last 1,024 bf16 kernels, one for each shape, at a megabyte or more each.
+
+    Packed batches seldom repeat a shape, so most only take up room. The limit is read at the first product.
+    """
+    for name in KERNEL_CACHES:
+        os.environ.setdefault(name, "256")
 
 
 def reuse_freed_memory(at_most: int | None = 2**30) -> None:
