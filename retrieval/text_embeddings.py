@@ -646,7 +646,8 @@ plots.table(pd.DataFrame({"similarity": closeness[0].tolist(), "passage": corpus
 # + temperature = 1  #
 # ```
 #
-# **Result.** EX1
+# **Result.** Hardly. The nDCG is 0.39, against 0.34 untuned and 0.99 at our temperature. The loss then treats
+# every negative alike, and spends its effort on those that were never rivals.
 #
 # </details>
 #
@@ -662,7 +663,8 @@ plots.table(pd.DataFrame({"similarity": closeness[0].tolist(), "passage": corpus
 # + hard_negatives = 0  #
 # ```
 #
-# **Result.** EX2
+# **Result.** Nothing: the nDCG is 1.00. This corpus is so small that a batch already holds a good part of it,
+# rivals included. Mining matters in a large corpus, where a batch's passages are seldom on the same topic.
 #
 # </details>
 #
@@ -679,7 +681,8 @@ plots.table(pd.DataFrame({"similarity": closeness[0].tolist(), "passage": corpus
 # print(f"{retrieval.marks_of(test_queries, stale)['ndcg_at_10'].mean():.3f}")
 # ```
 #
-# **Result.** EX3
+# **Result.** The nDCG is 0.88, against 0.99. Much of the gain is left, since here it was mostly the queries'
+# vectors that had to move. That makes the mistake easy to miss: nothing fails, and the search is just worse.
 #
 # </details>
 #

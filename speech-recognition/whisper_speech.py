@@ -582,7 +582,10 @@ say("The word error rate fell by {gain:.3f} (95% interval {gain_low:.3f} to {gai
 
 # %% [markdown]
 # If that interval includes zero, these clips cannot show that fine-tuning helped. The sample is easy, since its
-# test sentences are made of the same few words as its training ones. REAL
+# test sentences are made of the same few words as its training ones. So here is what `laptop` gives on 46 minutes
+# of Czech, spoken by the actors of a computer game.
+#
+# ![Word error rates of the untuned and the fine-tuned model on Czech](figures/whisper_speech_laptop.png)
 #
 # ## Listen to the worst clips
 #
@@ -680,7 +683,8 @@ plots.table(speech.transcribe_pieces(whisper, processor, [long_recording])[["sta
 # + max_steps = 0  #
 # ```
 #
-# **Result.** EX1
+# **Result.** The word error rate rises from 0.60 to 1.41. A rate above 1 means that there are more errors than
+# words, which only inserted words can cause. A short window needs fine-tuning.
 #
 # </details>
 #
@@ -699,7 +703,9 @@ plots.table(speech.transcribe_pieces(whisper, processor, [long_recording])[["sta
 #     print(*speech.transcribe_pieces(whisper, processor, [recording])["text"])
 # ```
 #
-# **Result.** EX2
+# **Result.** The clip says "Prune the fuchsias near the compost." At the wrong rate it sounds twice as fast and
+# an octave higher, and the model writes "Prune the astilbes." Nothing warns you. With each sample repeated, the
+# speed is right again, and so is the transcript. `read_audio` resamples for you.
 #
 # </details>
 #
@@ -717,7 +723,9 @@ plots.table(speech.transcribe_pieces(whisper, processor, [long_recording])[["sta
 # +     whisper.model.encoder.requires_grad_(False)
 # ```
 #
-# **Result.** EX3
+# **Result.** The word error rate is 0.01, against 0.00 with the encoder trained too. What was new in this sample
+# was mostly its words, and the decoder can learn those. It has only a few voices, so do not count on that for
+# real accents or noisy rooms.
 #
 # </details>
 #

@@ -589,7 +589,9 @@ if run.is_main:  # with several workers, only the first has written the model
 #     print(change.__name__, f"{entities.f1_of(test_rows, changed):.3f}")
 # ```
 #
-# **Result.** EX1
+# **Result.** F1 falls from 0.85 to 0.72 in lower case, and to 0.60 in upper case. Lower case only takes away a
+# clue. Upper case also changes how the tokenizer cuts nearly every word. If your users type like that, put such
+# texts among the training rows.
 #
 # </details>
 #
@@ -607,12 +609,14 @@ if run.is_main:  # with several workers, only the first has written the model
 #     print(least, "{precision:.3f} {recall:.3f}".format(**entities.scores_of(test_rows, sure)))
 # ```
 #
-# **Result.** EX2
+# **Result.** At 0.5, precision is 0.83 and recall 0.93. At 0.99, precision is 0.87, and recall has fallen to
+# 0.33. So here a high threshold buys little, since the model is often as sure of its mistakes as of its right
+# answers.
 #
 # </details>
 #
-# **3. Train the head alone.** Freeze the whole encoder. How much does it know about birds and places before any
-# fine-tuning?
+# **3. Train the head alone.** Freeze the whole encoder, and give the head a higher learning rate, since it now has
+# to do all the work. How much does the encoder know about birds and places before any fine-tuning?
 #
 # <details>
 # <summary>Answer</summary>
@@ -622,9 +626,12 @@ if run.is_main:  # with several workers, only the first has written the model
 # ```diff
 # -     tagger.get_input_embeddings().requires_grad_(False)
 # +     tagger.base_model.requires_grad_(False)
+# - head_learning_rate = None  #
+# + head_learning_rate = 0.05  #
 # ```
 #
-# **Result.** EX3
+# **Result.** F1 is 0.78, against 0.85 with the whole model trained, and 0.55 for the dictionary. So the
+# pretrained vectors already hold most of what the task needs.
 #
 # </details>
 #

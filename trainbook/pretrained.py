@@ -91,7 +91,8 @@ def load_speech_processor(model: str) -> Any:
     if (kind := load_config(model).model_type) != "whisper":
         raise TrainbookError(f"model {model} is a {kind}, and this needs a Whisper. Try openai/whisper-base.")
     with _explained(model) as source:
-        return transformers.WhisperProcessor.from_pretrained(source)
+        # Whisper's files ask for a cleaning that transformers skips, with a warning in every pipeline.
+        return transformers.WhisperProcessor.from_pretrained(source, clean_up_tokenization_spaces=False)
 
 
 def load_image_processor(model: str) -> Any:

@@ -95,6 +95,12 @@ def quiet_libraries() -> None:
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    logging.getLogger("transformers.generation.utils").addFilter(_is_for_the_user)
+
+
+def _is_for_the_user(record: logging.LogRecord) -> bool:
+    """Whisper's `generate` makes a deprecated call itself, about which its caller can do nothing."""
+    return not (str(record.msg).startswith("Passing `generation_config`") and "suppress_tokens" in str(record.msg))
 
 
 @contextmanager
