@@ -218,7 +218,7 @@ from trainbook.texts import choose_encoder
 name = choose_encoder(collection.corpus, settings.model, MULTILINGUAL, may_switch=model is None)
 settings = run.settle(model=name)
 text_format = retrieval.load_text_format(name, settings.max_length, settings.query_prompt, settings.passage_prompt)
-say(f"The model is {name}, and its prompts are {text_format.prompts}.")
+say(f"Its prompts are {text_format.prompts}.")
 
 
 def load_pretrained() -> PreTrainedModel:
@@ -555,7 +555,11 @@ plots.table(
 )
 
 # %% [markdown]
-# The sample is made so that tuning helps a lot: all its difficulty lies in a dozen words of jargon. REAL
+# The sample is made so that tuning helps a lot: all its difficulty lies in a dozen words of jargon. Real gains
+# are smaller. Here is what `laptop` gives on SciFact, where each query is a scientific claim and the passages are
+# 5,183 abstracts of papers. Tuning gains 0.047, but only 0.025 on the queries whose passages are new.
+#
+# ![The nDCG of BM25, the untuned model, the hybrid and the tuned model on SciFact](figures/text_embeddings_laptop.png)
 #
 # ## The queries that gained and lost most
 #

@@ -491,7 +491,11 @@ if unseen["entities"]:
     say("Recall on those: {recall:.3f} (95% interval {recall_low:.3f} to {recall_high:.3f}).".format(**unseen))
 
 # %% [markdown]
-# The sample is easy, since its sentences follow a few patterns. REAL
+# The sample is easy, since its sentences follow a few patterns. So here is what `laptop` gives on WNUT-17, a hard
+# set of posts from social media. It was made so that nearly all its test entities are new, which leaves a
+# dictionary helpless.
+#
+# ![F1 of the dictionary and of the model on WNUT-17](figures/entity_tagger_laptop.png)
 #
 # ## The kinds of error
 #
