@@ -23,7 +23,16 @@
 # **What you should know first.** Python. It helps to have met tokens and attention in
 # [word_lm](../language-modeling/word_lm.ipynb). The [glossary](../docs/glossary.md) collects the terms.
 #
-# **What it costs.** COSTS
+# **What it costs.** About a minute, and one download of 160 MB. In the table, the *word error rate* is the number
+# of mistakes for each word that was said, so lower is better. The *baseline* is the model before training.
+#
+# | preset | trains | on one CPU core | word error rate (95% interval) | baseline |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | Whisper tiny on 64 synthetic clips | 1 min, 1.6 GB | 0.00 (0.00 to 0.03) | 0.60 |
+# | `laptop` | Whisper base on your data, such as Czech | 21 min, 3.8 GB | **0.40** (0.36 to 0.44) | 0.65 |
+# | `full` | Whisper small | needs a GPU | not measured here | |
+#
+# The times are from a CPU with bf16, a fast 16-bit number format. Older ones take longer.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.
@@ -351,7 +360,9 @@ say(f"The encoder will compute {50 * settings.window:,} positions for each clip,
 # The speed has two costs.
 #
 # 1. **The model has to get used to it.** Whisper has only ever seen 30 seconds. Cut short and not trained, it
-#    often repeats itself. Fine-tuning cures that. WINDOWS
+#    often repeats itself. Fine-tuning cures that. We tried `whisper-tiny` on Czech. After equally many steps, it
+#    got 66% of the words wrong at 8 seconds, and 66% at 30 seconds too. After about equal training time, the
+#    short window was at 58%. Our test clips are too few to rule out a loss of some points.
 # 2. **Longer clips do not fit.** We must not cut one short, since its transcript would then have words that the
 #    model cannot hear, and it would learn to invent them. So we leave those out of training and validation. Test
 #    clips all count: a long one is cut at its pauses, and the pieces are transcribed one by one.

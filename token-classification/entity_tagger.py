@@ -23,7 +23,17 @@
 # **What you should know first.** Python. It helps to have fine-tuned a classifier in
 # [bert_yelp](../text-classification/bert_yelp.ipynb). The [glossary](../docs/glossary.md) collects the terms.
 #
-# **What it costs.** COSTS
+# **What it costs.** Under a minute, and one download of 330 MB. In the table, *F1* is a score from 0 to 1 that
+# falls with each entity that is missed or wrongly marked. The *baseline* looks the words up in a list of the
+# training entities.
+#
+# | preset | trains | on one CPU core | F1 (95% interval) | baseline |
+# |:--|:--|:--|:--|:--|
+# | `sample`, default | DistilRoBERTa on 160 model-written notes | 35 s, 2.2 GB | 0.85 (0.79 to 0.92) | 0.55 |
+# | `laptop` | RoBERTa-base on your data, such as WNUT-17 | 19 min, 3.9 GB | **0.51** (0.48 to 0.55) | 0.03 |
+# | `full` | RoBERTa-large | needs a GPU | not measured here | |
+#
+# The times are from a CPU with bf16, a fast 16-bit number format. Older ones take longer.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.
