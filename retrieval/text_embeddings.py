@@ -568,7 +568,7 @@ plots.table(
 # are smaller. Here is what `laptop` gives on SciFact, where each query is a scientific claim and the passages are
 # 5,183 abstracts of papers. Tuning gains 0.047, but only 0.025 on the queries whose passages are new.
 #
-# ![The nDCG of BM25, the untuned model, the hybrid and the tuned model on SciFact](figures/text_embeddings_laptop.png)
+# ![The nDCG of BM25 and of the untuned, hybrid and tuned searches](figures/text_embeddings_laptop.png)
 #
 # ## The queries that gained and lost most
 #
