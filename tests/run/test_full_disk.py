@@ -35,7 +35,7 @@ WRITES = {
     "the task": ("trainbook.run.finishing.write_whole", 3),
     "predictions.json": ("trainbook.run.finishing.write_json", 1),
     "results.json": ("trainbook.run.finishing.write_json", 2),
-    "predictions.csv": ("trainbook.predicting.commands.write_predictions", 1),
+    "predictions.csv": ("trainbook.predicting.task.write_predictions", 1),
 }
 
 
@@ -105,11 +105,13 @@ def test_a_full_disk_is_named_cuts_no_file_and_costs_nothing(write, parameters, 
     assert results_of("run")["metrics"] == results_of(unbroken)["metrics"]
 
 
-@pytest.mark.parametrize(("command", "writer"), [("evaluate", "write_json"), ("predict", "write_predictions")])
+@pytest.mark.parametrize(
+    ("command", "writer"), [("evaluate", "commands.write_json"), ("predict", "task.write_predictions")]
+)
 def test_a_full_disk_leaves_an_earlier_output_where_it_was(command, writer, parameters, unbroken, capsys):
     Path("out.txt").write_text("earlier")
     arguments = [command, str(unbroken), str(parameters["data"]), "--out", "out.txt"]
-    with full_during(f"trainbook.predicting.commands.{writer}", 1):
+    with full_during(f"trainbook.predicting.{writer}", 1):
         assert main(arguments) == 2
     assert "Cannot write out.txt" in capsys.readouterr().err
     assert contents_of(".") == {Path("out.txt"): b"earlier"}

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainbook.errors import TrainbookError
+from trainbook.storage.files import checksum, read_json, write_json
 from trainbook.word_lm import Streams, Vocabulary, kneser_ney_losses, read_words
 from trainbook.word_lm.tokenizing import PATTERNS
 
@@ -132,7 +133,9 @@ def test_words_keep_their_apostrophes_numbers_and_vowel_signs():
 def test_the_cache_follows_the_content_and_is_rebuilt_when_damaged_or_asked(folder, capsys):
     first = read_words(folder, 100)
     expected, marker = decoded(first), first.folder / "marker"
-    marker.touch()
+    marker.touch()  # and listed, so that the entry is whole, but is not what reading again would give
+    listing = read_json(first.folder / "contents.json")
+    write_json(first.folder / "contents.json", {"files": listing["files"] | {"marker": checksum(marker)}})
     assert read_words(folder, 100).folder == first.folder and marker.exists()
     assert decoded(read_words(folder, 100, use_cache=False)) == expected and not marker.exists()
 

@@ -121,11 +121,11 @@ class SharedBatchTrainer(Trainer):
         # The workers' gradients are averaged, and their sum is wanted.
         scales = {name: workers.count() / max(total, 1) for name, total in zip(names, totals, strict=True)}
         if isinstance(self.summed_loss, WholeBatchLoss) and len(shares) * workers.count() > 1:
-            parts = self._parts_of_whole_batch(self.summed_loss, shares[0]["step"], len(shares))
+            parts = self.parts_of_whole_batch(self.summed_loss, shares[0]["step"], len(shares))
             shares = [share | {"batch": part, "weight": 1} for share, part in zip(shares, parts, strict=True)]
         return [share | {"scales": scales} for share in shares], max(int(sum(totals)), 1)
 
-    def _parts_of_whole_batch(self, loss: WholeBatchLoss, step: int, parts: int) -> list[Batch]:
+    def parts_of_whole_batch(self, loss: WholeBatchLoss, step: int, parts: int) -> list[Batch]:
         batch = self.batches.load(step, self.batches.indices(step))
         with self.accelerator.autocast():
             return self.score(lambda model: loss.share_out(model.train(), batch, parts, [self.args.seed, step]))
