@@ -23,13 +23,13 @@ def checkout(tmp_path_factory):
     for name in filter(lambda name: (ROOT / name).is_file(), listed.splitlines()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(ROOT / name, folder / name)
-    (folder / "retrieval").mkdir()
+    (folder / "new-task").mkdir()
     for ending in (".py", ".ipynb", ".checks.toml"):
-        shutil.copyfile(ROOT / f"question-answering/bert_squad{ending}", folder / f"retrieval/newcomer{ending}")
+        shutil.copyfile(ROOT / f"question-answering/bert_squad{ending}", folder / f"new-task/newcomer{ending}")
     for place in STRAYS:
         for ending in (".py", ".ipynb"):
             (folder / place).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / f"retrieval/newcomer{ending}", folder / place / f"stray{ending}")
+            shutil.copyfile(folder / f"new-task/newcomer{ending}", folder / place / f"stray{ending}")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "--all"], [*identity, "commit", "--message", "Start"]):
         succeed("git", *command, cwd=folder)
