@@ -142,6 +142,7 @@ from trainbook.settings import at_least
 ALLOWED = {"max_length": at_least(16), "packing": bool, "text_column": str}
 run = Run.from_notebook("entity_tagger", globals(), PRESETS, ALLOWED)
 settings = run.settings
+entities.limit_kernel_caches()  # on a CPU, this saves most of a gigabyte
 
 # %%
 labelled = run.read(entities.read_entities)

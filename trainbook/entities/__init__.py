@@ -14,6 +14,7 @@ from trainbook.entities.scores import (
 )
 from trainbook.entities.tagging import WithDecoding, are_whole_words, load_tagger_tokenizer, tag_texts, types_in
 from trainbook.entities.task import Tagger
+from trainbook.workers.hardware import limit_kernel_caches
 
 __all__ = [
     "Tagger",
@@ -26,6 +27,7 @@ __all__ = [
     "f1_of",
     "find_entities",
     "gain_in_f1",
+    "limit_kernel_caches",
     "load_tagger_tokenizer",
     "look_up",
     "read_entities",

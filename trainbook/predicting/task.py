@@ -30,7 +30,7 @@ from trainbook.settings.reading import TableOptions, table_options
 from trainbook.storage.files import FORMAT_VERSION, read_json
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
-from trainbook.workers.hardware import limit_kernel_caches, to_device
+from trainbook.workers.hardware import to_device
 
 # Format 1 has no task.py, so there the results tell which task a run was. By name, since each imports this module.
 _TASKS_OF_FORMAT_1 = {
@@ -154,7 +154,6 @@ class Task:
 def open_task(run_dir: str | Path, reading: Mapping[str, Any] | None = None) -> Task:
     """This runs the code that was saved with the run."""
     quiet_libraries()
-    limit_kernel_caches()
     folder, reading = RunFolder(run_dir), reading or {}
     if not folder.finished_settings():
         raise TrainbookError(f"{folder.path} holds no finished run. Check the path, or resume the run.")

@@ -33,7 +33,6 @@ from trainbook.storage.files import write_whole, writing_whole
 from trainbook.storage.full_disk import writing
 from trainbook.storage.run_folder import RunFolder
 from trainbook.workers.gpus import require_gpu
-from trainbook.workers.hardware import limit_kernel_caches
 
 T = TypeVar("T")
 Metrics = Mapping[str, Any]
@@ -46,7 +45,6 @@ class Run:
 
     def __init__(self, notebook: str, settings: Settings) -> None:
         quiet_libraries()
-        limit_kernel_caches()
         self.notebook = notebook
         self.settings: Any = settings  # each notebook's has fields of its own
         self.cells = Cells(_notebook_variables(), settings.model_dump(mode="json"))

@@ -63,7 +63,8 @@ def to_device(batch: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
 def limit_kernel_caches() -> None:
     """On a CPU, PyTorch keeps its last 1,024 bf16 kernels, one for each shape, at a megabyte or more each.
 
-    Packed batches seldom repeat a shape, so most only take up room. The limit is read at the first product.
+    Keeping fewer suits a wide model, for which building one again is a small part of a step. It slows a narrow
+    one. The limit is read at the first product.
     """
     for name in KERNEL_CACHES:
         os.environ.setdefault(name, "256")
