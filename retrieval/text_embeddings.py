@@ -28,7 +28,7 @@
 #
 # | preset | trains | on one CPU core | nDCG (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | MiniLM on 144 model-written queries | 26 s, 1.3 GB | 0.99 (0.94 to 1.00) | 0.34 |
+# | `sample`, default | MiniLM on 144 model-written queries | 19 s, 1.3 GB | 0.99 (0.94 to 1.00) | 0.34 |
 # | `laptop` | E5-small on your data, such as SciFact | 31 min, 3.5 GB | **0.74** (0.69 to 0.78) | 0.69 |
 # | `full` | E5-base | needs a GPU | not measured here | |
 #

@@ -28,7 +28,7 @@
 #
 # | preset | trains | on one CPU core | word error rate (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | Whisper tiny on 64 synthetic clips | 1 min, 1.6 GB | 0.00 (0.00 to 0.03) | 0.60 |
+# | `sample`, default | Whisper tiny on 64 synthetic clips | 35 s, 1.6 GB | 0.00 (0.00 to 0.03) | 0.60 |
 # | `laptop` | Whisper base on your data, such as Czech | 21 min, 3.8 GB | **0.40** (0.36 to 0.44) | 0.65 |
 # | `full` | Whisper small | needs a GPU | not measured here | |
 #
