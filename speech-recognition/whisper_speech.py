@@ -360,9 +360,9 @@ say(f"The encoder will compute {50 * settings.window:,} positions for each clip,
 # The speed has two costs.
 #
 # 1. **The model has to get used to it.** Whisper has only ever seen 30 seconds. Cut short and not trained, it
-#    often repeats itself. Fine-tuning cures that. We tried `whisper-tiny` on Czech. After equally many steps, it
-#    got 66% of the words wrong at 8 seconds, and 66% at 30 seconds too. After about equal training time, the
-#    short window was at 58%. Our test clips are too few to rule out a loss of some points.
+#    often repeats itself. Fine-tuning makes that rare. We tried `whisper-tiny` on Czech. After equally many
+#    steps, its word error rate was 0.66 at 8 seconds, and 0.66 at 30 seconds too. After about equal training
+#    time, the short window was at 0.58. Our test clips are too few to rule out a small loss of accuracy.
 # 2. **Longer clips do not fit.** We must not cut one short, since its transcript would then have words that the
 #    model cannot hear, and it would learn to invent them. So we leave those out of training and validation. Test
 #    clips all count: a long one is cut at its pauses, and the pieces are transcribed one by one.

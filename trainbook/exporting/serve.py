@@ -184,7 +184,12 @@ def padded(rows: Sequence[list[int]], filler: int) -> Array:
 
 
 KINDS: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Classes, Tags, Scores, Embeddings, Entities, Images)
+    "classes": Classes,
+    "tags": Tags,
+    "scores": Scores,
+    "embeddings": Embeddings,
+    "entities": Entities,
+    "images": Images,
 }
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from trainbook.storage.text_files import Watch, ending, read_lines
 
 JUDGEMENTS = ["query", "passage", "relevance"]
 _NAMES = (
-    [*QUERY_IDS[2:], "query"],
-    [*PASSAGE_IDS[2:], "document_id", "docno"],
+    [*QUERY_IDS, "query"],
+    [*PASSAGE_IDS, "document_id", "docno"],
     ["score", "relevance", "rel", "grade", "label"],
 )
 

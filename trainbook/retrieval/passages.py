@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple
 
 from trainbook.errors import TrainbookError
@@ -13,9 +13,9 @@ from trainbook.readers.column_names import plain_name
 from trainbook.readers.columns import holds_prose
 from trainbook.readers.fields import from_cell
 from trainbook.readers.tables import Table
-from trainbook.readers.tables.table import Rows, Unreadable, is_blank, value_in
+from trainbook.readers.tables.table import OPENING_ROWS, Rows, Unreadable, is_blank, value_in
 from trainbook.settings.reading import TableOptions
-from trainbook.storage.text_files import Watch
+from trainbook.storage.text_files import Watch, unwatched
 
 QUERIES = ["query", "question", "anchor", "claim"]
 # In the order of choice: beside a context, an answer is only a few words of it.
@@ -23,8 +23,9 @@ PASSAGES = [
     *("passage", "positive", "positives", "pos", "positive_passages", "positive_ctxs", "positive_text"),
     *("passages.passage_text", "context", "document", "answer"),
 ]
-PASSAGE_IDS = ["_id", "id", "corpus_id", "passage_id", "doc_id", "docid", "pid"]
-QUERY_IDS = ["_id", "id", "query_id", "qid"]
+PASSAGE_IDS = ["corpus_id", "passage_id", "doc_id", "docid", "pid"]
+QUERY_IDS = ["query_id", "qid"]
+_ANY_IDS = ["_id", "id"]
 
 
 class Passage(NamedTuple):
@@ -65,7 +66,7 @@ def passages_in(
     source: str, options: TableOptions, names: Sequence[str | None] = PASSAGES, ids: Sequence[str] = PASSAGE_IDS
 ) -> Iterator[Passage]:
     """From a table, a text file, or a folder of .txt files. `names` are the columns that may hold the texts."""
-    known = [*filter(None, names), "text", "contents", "body"]
+    known, ids = [*filter(None, names), "text", "contents", "body"], [*_ANY_IDS, *ids]
     table = _unwrapped(open_inputs(source, options, [*known, "title", *ids], True, parameter="passages"))
     prose = [name for name in table.columns if holds_prose(table, name)]
     found = sorted(filter(None, map(table.find, known)), key=lambda name: name not in prose)
@@ -90,7 +91,7 @@ def _unwrapped(table: Table) -> Table:
     """Where lines break in mid-sentence, and empty lines part the paragraphs, a paragraph is a passage."""
     if table.unit != "line" or table.columns != ["text"]:
         return table
-    lines = [row["text"] for _, (_, row) in zip(range(1000), table.stream(lambda share: None), strict=False)]
+    lines = [row["text"] for _, row in islice(table.stream(unwatched), OPENING_ROWS)]
     breaks = [(one, other) for one, other in pairwise(lines) if one and other]
     wrapped = sum(len(str(one)) > 40 and str(other)[0].islower() for one, other in breaks)
     if wrapped <= len(breaks) / 2 or len(breaks) >= len(list(filter(None, lines))) - 1:
