@@ -59,7 +59,7 @@ def held_out_loss(model):
     return {"loss": sum(map_batches(model, HELD_OUT, collate, 2, lambda *call: loss_by_call(*call).item()))}
 
 
-def fit(folder, build=llama, loss=loss_by_call, validate=held_out_loss, at_step=None, **training_args):
+def fit(folder, build=llama, loss=loss_by_call, validate=held_out_loss, at_step=None, extras=None, **training_args):
     """`at_step(step, optimizer)` is called before each update, with steps counted from 1 in each attempt."""
     options = {"use_cpu": True, "bf16": False, "optim": "sgd", "save_total_limit": 2} | training_args
     rate = 0.3 if options["optim"] == "sgd" else 0.01
@@ -77,7 +77,8 @@ def fit(folder, build=llama, loss=loss_by_call, validate=held_out_loss, at_step=
 
     try:
         with register_optimizer_step_pre_hook(before_update):
-            model = train(run, build, Batches(TRAINING, collate, 5, seed=0), loss, validate=first_is_best)
+            batches = Batches(TRAINING, collate, 5, seed=0)
+            model = train(run, build, batches, loss, validate=first_is_best, **extras or {})
         run.finish(model, None, held_out_loss(model), {"loss": 0})
         return model
     finally:
@@ -89,6 +90,11 @@ RECIPES = {
     "lora": {"build": with_lora},
     "adamw": {"optim": "adamw_torch_fused", "adam_epsilon": 1e-3},  # or it would magnify rounding
     "adafactor": {"optim": "adafactor"},
+    "muon": {
+        "optim": "adamw_torch_fused",
+        "adam_epsilon": 1e-3,
+        "extras": {"muon_for": lambda name: ".layers." in name, "average_over": 0.8},
+    },
 }
 
 

@@ -69,18 +69,19 @@ def spoil_gradients(model):
     return model.classifier.bias.register_hook(lambda gradient: gradient * math.inf)
 
 
-def test_a_skipped_step_is_no_divergence_and_resumes_exactly(task):
+@pytest.mark.parametrize("extras", [{}, {"muon_for": lambda name: "encoder" in name}], ids=["adamw", "muon"])
+def test_a_skipped_step_is_no_divergence_and_resumes_exactly(task, extras):
     def train(folder, at_step):
         hooks = []
         task.at_step = {2: lambda model: hooks.append(spoil_gradients(model)), 3: lambda _: hooks[0].remove()}
         task.at_step |= at_step
-        return task.start(folder, training_args=FP16).train()
+        return task.start(folder, training_args=FP16).train(**extras)
 
     unbroken = train("unbroken", {})
     assert [line["step"] for line in log_of("unbroken") if "grad_norm" not in line] == [2]
     with pytest.raises(RunStopped):
         train("stopped", {4: interrupt})
-    assert largest_gap(task.start("stopped", training_args=FP16).train(), unbroken) == 0
+    assert largest_gap(task.start("stopped", training_args=FP16).train(**extras), unbroken) == 0
 
 
 def test_a_run_whose_every_step_is_skipped_is_stopped(task):

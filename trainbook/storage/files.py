@@ -14,7 +14,7 @@ import xxhash
 from trainbook.storage.full_disk import writing
 
 # Of run.json, results.json, predictions.json, published.json, a checkpoint's manifest and a job's arguments.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 @contextmanager

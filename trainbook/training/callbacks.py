@@ -4,6 +4,7 @@ import json
 import math
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from trainbook.run import Run
 from trainbook.storage.files import append_whole, read_json, write_whole
 from trainbook.storage.run_folder import MANIFEST, remove_checkpoint
 from trainbook.training import checkpoints
+from trainbook.training.averaging import AverageWeights
 from trainbook.training.trainer import NEVER, SharedBatchTrainer
 
 Validate = Callable[[Any], Mapping[str, float]]
@@ -89,13 +91,21 @@ class StopTogether(TrainerCallback):
 
 
 class KeepBest(TrainerCallback):
-    """Validate when the batches say so and after the last step, and hold the weights that scored best."""
+    """Validate when the batches say so and after the last step, and hold the weights that scored best.
+
+    Given an `average`, it is that which is validated and held.
+    """
 
     def __init__(
-        self, trainer: SharedBatchTrainer, validate: Validate, lower_is_better: bool, validate_first: bool
+        self,
+        trainer: SharedBatchTrainer,
+        validate: Validate,
+        lower_is_better: bool,
+        validate_first: bool,
+        average: AverageWeights | None = None,
     ) -> None:
         self.trainer, self.validate, self.sign = trainer, validate, -1 if lower_is_better else 1
-        self.validate_first = validate_first
+        self.validate_first, self.average = validate_first, average
         self.best: dict[str, Any] | None = None
         self.weights: dict[str, Tensor] = {}
         self.stalls = 0  # validations that were worse than the best
@@ -107,7 +117,8 @@ class KeepBest(TrainerCallback):
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step = state.global_step
         if self.trainer.batches.validates_after(step) or step >= state.max_steps:
-            scores = self._compare(kwargs["model"], step)
+            with self.average.in_the_model() if self.average else nullcontext():
+                scores = self._compare(kwargs["model"], step)
             self.trainer.extra_logs |= {f"validation_{name}": score for name, score in scores.items()}
 
     def _compare(self, model: nn.Module, step: int) -> dict[str, float]:
@@ -122,14 +133,16 @@ class KeepBest(TrainerCallback):
         return scores
 
     def save(self, checkpoint: Path) -> None:
-        if self.best and self.best["step"] != checkpoints.step_of(checkpoint):
+        if self.best and (self.average or self.best["step"] != checkpoints.step_of(checkpoint)):
             save_file(self.weights, checkpoint / BEST_WEIGHTS)
 
     def restore(self, checkpoint: Path, model: nn.Module) -> None:
         """Call it once `model` has the checkpoint's weights, which are the best if no others were saved."""
         manifest = read_json(checkpoint / MANIFEST)
         self.best, self.stalls = manifest["best"], manifest.get("stalls", 0)
-        if self.best and self.best["step"] == checkpoints.step_of(checkpoint):
+        if self.average:
+            self.average.restore(checkpoint)
+        if self.best and not self.average and self.best["step"] == checkpoints.step_of(checkpoint):
             self.weights = self.trainer.frozen.copy_the_rest(model)
         elif self.best:
             # Copied out of the mapped file, which rotation will delete.
@@ -171,6 +184,8 @@ class SaveWhole(TrainerCallback):
         workers.add_up(0)  # wait until every worker has written its files
         checkpoint = checkpoints.path_for(self.run.folder.path, state.global_step)
         self.best.trainer.carried.save(checkpoint)
+        if self.best.average:
+            self.best.average.save(checkpoint)
         if workers.is_main():
             self.best.save(checkpoint)
             checkpoints.seal(checkpoint, best=self.best.best, stalls=self.best.stalls, seconds=self.run.seconds)

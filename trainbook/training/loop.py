@@ -25,6 +25,7 @@ from trainbook.storage import run_folder
 from trainbook.storage.files import read_json
 from trainbook.storage.run_folder import MANIFEST, RunFolder, remove_checkpoint
 from trainbook.training import callbacks, checkpoints, recipe
+from trainbook.training.averaging import AverageWeights
 from trainbook.training.frozen import FrozenPart
 from trainbook.training.planning import plan_steps
 from trainbook.training.trainer import SharedBatchTrainer, SummedLoss
@@ -52,6 +53,8 @@ def train(
     rate_at: Callable[[int], float] | None = None,
     stall_factor: float = 1,
     learning_rate_of: Callable[[str], float] | None = None,
+    muon_for: Callable[[str], bool] | None = None,
+    average_over: float = 0,
 ) -> Model:
     """Train a new model from `build_model`, and return it in fp32 with its best weights on validation.
 
@@ -65,6 +68,9 @@ def train(
     `rate_at(step)`, with steps counted from 0, replaces the scheduler that those describe. Each validation
     that is worse than the best multiplies that rate by `stall_factor` from then on.
     `learning_rate_of(parameter_name)` gives parts of the model their own peak rates.
+    `muon_for(parameter_name)` picks the layers whose matrices or filters move by Muon, in place of AdamW.
+    With `average_over`, a share such as 0.1, what is validated and returned is a running average of the weights
+    over about that share of the steps so far.
     """
     run.cells.refuse_stale()
     run.steps = steps = plan_steps(run.settings, batches, auto_epochs) if steps is None else steps
@@ -78,6 +84,10 @@ def train(
     model = build_model()
     is_sharded = _shards(schedule | run.options)
     frozen = FrozenPart(model)
+    by_muon = [name for name, weight in model.named_parameters() if muon_for and muon_for(name) and weight.ndim > 1]
+    # Each of these joins the recipe only when it is used, so that a run without it keeps its signature.
+    extras = {"muon": by_muon, "average_over": average_over}
+    extras = {name: value for name, value in extras.items() if value}
     if not run.options.get("fp16") and (precision := safe_precision(model, run.precision)) != run.precision:
         say(f"This model's numbers are too large for {run.precision}, so it trains in {precision}.")
         run.precision = precision
@@ -89,7 +99,7 @@ def train(
 
     def open_folder() -> tuple[Path, Path | None]:
         signature = recipe.describe(
-            model, batches, summed_loss, rate_of, schedule | rates | stalling | {"steps": steps}
+            model, batches, summed_loss, rate_of, schedule | rates | stalling | extras | {"steps": steps}
         )
         path = run.bind(signature, recipe.difference)
         if not run.folder.holds_training and not has_adapters(model):  # which would copy its frozen part
@@ -116,13 +126,16 @@ def train(
         arguments, keep, log_every = _trainer_options(run, schedule | run.options)
         with _left_as_built(model):
             trainer = _trainer_class(is_sharded)(
-                batches, summed_loss, rate_of, frozen, model=model, args=arguments
+                batches, summed_loss, rate_of, frozen, by_muon, model=model, args=arguments
             )
-            best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first)
+            average = AverageWeights(trainer, average_over) if average_over else None
+            best = callbacks.KeepBest(trainer, validate, lower_is_better, validate_first, average)
+            if average:
+                trainer.add_callback(average)
             if rate_at:
                 trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
             weights = _fit(run, trainer, best, start, keep, log_every)
-        del trainer, best  # and with them the optimizer's state, to make room for the whole model
+        del trainer, best, average  # and with them the optimizer's state, to make room for the whole model
         gc.collect()  # which reference cycles would otherwise keep
         return_freed_memory()
         if is_sharded or not frozen.names or frozen.unchanged(model) != frozen.names:

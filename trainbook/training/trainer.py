@@ -1,7 +1,7 @@
 """The `Trainer` subclass: it shares out each global batch, and divides the loss by the global count."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from trainbook.batches import IGNORED_LABEL, Batch, Steps
 from trainbook.run.saving.weights import save_weights
 from trainbook.training.carried_state import CarriedState
 from trainbook.training.frozen import FrozenPart
+from trainbook.training.muon import MuonWithAdamW
 from trainbook.training.whole_batch import WholeBatchLoss
 from trainbook.workers.hardware import send
 
@@ -82,6 +83,7 @@ class SharedBatchTrainer(Trainer):
         summed_loss: SummedLoss,
         learning_rate_of: Callable[[str], float],
         frozen: FrozenPart,
+        by_muon: Collection[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,7 +92,7 @@ class SharedBatchTrainer(Trainer):
         # Kept on the device, since reading it at each step would make the host wait for a GPU.
         self.first_diverged_step = torch.full((), NEVER, device=self.args.device)
         self.extra_logs: dict[str, float] = {}
-        self.carried, self.frozen = CarriedState(), frozen
+        self.carried, self.frozen, self.by_muon = CarriedState(), frozen, by_muon
         if self.args.fp16:
             self.accelerator.native_amp = True  # on a CPU, accelerate would keep to fp32 without a word
             self.accelerator.scaler = torch.GradScaler(self.args.device.type, _first_loss_scale(batches))
@@ -178,13 +180,18 @@ class SharedBatchTrainer(Trainer):
         model = model or self.model
         assert model is not None
         decayed = set(self.get_decay_parameter_names(model))
-        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 decay = self.args.weight_decay if name in decayed else 0.0
-                groups.setdefault((self.learning_rate_of(name), decay), []).append(parameter)
+                groups.setdefault((self.learning_rate_of(name), decay, name in self.by_muon), []).append(parameter)
         optimizer_class, options = self.get_optimizer_cls_and_kwargs(self.args, model)  # type: ignore[arg-type]
-        grouped = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+        if self.by_muon and optimizer_class is torch.optim.AdamW:  # unless training_args names another optimizer
+            optimizer_class, options = MuonWithAdamW, options | {"in_bf16": self.args.bf16}
+        grouped = [
+            {"params": group, "lr": rate, "weight_decay": decay} | ({"muon": True} if by_muon else {})
+            for (rate, decay, by_muon), group in groups.items()
+        ]
         self.optimizer_cls_and_kwargs = (optimizer_class, {"params": grouped, **options})
         return super().create_optimizer(model)
 
