@@ -7,7 +7,7 @@ JOBS ?= 2
 PYTEST = OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 CONTRACT := tests/training/test_contract.py tests/training/test_notebooks_contract.py
 
-.PHONY: run setup lab test test-all test-tools test-slow test-contract test-clusters test-integration test-offline lint notebooks prose exercises site bench bench-serving bench-scale check-gpu check-gpu-offline
+.PHONY: run setup lab test test-all test-tools test-slow test-contract test-clusters test-integration test-offline lint notebooks prose exercises site bench bench-score bench-serving bench-scale check-gpu check-gpu-offline
 
 run: $(READY)  ## fine-tune BERT on the bundled sample
 	@$(RUN) -m trainbook run bert_yelp
@@ -68,6 +68,9 @@ site: $(READY)  ## the manual and the notebooks as a static site in site/; fails
 
 bench: $(READY)  ## training speed beside the stock recipes; takes NAME=notebook, OUT=file and ARGS=--offline
 	$(RUN) -m benchmarks.training_speed $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
+
+bench-score: $(READY)  ## seconds to a fixed score beside the best stock recipes, on real data; takes NAME=row, OUT=file and ARGS="--seeds 0 1 2"
+	$(RUN) -m benchmarks.time_to_score $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)
 
 bench-serving: $(READY)  ## rows a second from predict and from the exported models, beside the stock pipeline
 	$(RUN) -m benchmarks.serving_speed $(ARGS)
