@@ -75,7 +75,7 @@ bench-score: $(READY)  ## seconds to a fixed score beside the best stock recipes
 bench-serving: $(READY)  ## rows a second from predict and from the exported models, beside the stock pipeline
 	$(RUN) -m benchmarks.serving_speed $(ARGS)
 
-bench-scale: $(READY)  ## start-up, and time and memory as a run, the reviews, a corpus, the questions, the photos or the templates grow
+bench-scale: $(READY)  ## start-up, and time and memory as a run, the reviews, a corpus, the questions, the photos, the templates or the rows to predict grow
 	$(RUN) -m benchmarks.start_up
 	$(RUN) -m benchmarks.resume_time
 	$(RUN) -m benchmarks.review_scale
@@ -83,6 +83,7 @@ bench-scale: $(READY)  ## start-up, and time and memory as a run, the reviews, a
 	$(RUN) -m benchmarks.question_scale
 	$(RUN) -m benchmarks.photo_scale
 	$(RUN) -m benchmarks.template_scale
+	$(RUN) -m benchmarks.predict_scale
 
 check-gpu-offline: $(READY)  ## every notebook on CUDA, with no network; takes DEVICE=cpu, PART=, NAME=, OUT= and ARGS=
 	$(RUN) -m scripts.gpu_check $(if $(DEVICE),--device $(DEVICE)) $(if $(PART),--parts $(PART)) $(if $(NAME),--only $(NAME)) $(if $(OUT),--out $(OUT)) $(ARGS)

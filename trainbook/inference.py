@@ -1,6 +1,7 @@
 """Run a model over held-out rows, shared among the workers, with each row counted once."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -13,9 +14,10 @@ from torch import nn
 from trainbook import workers
 from trainbook.batches import Batch, Collate, Rows, take_rows
 from trainbook.progress import Progress
-from trainbook.workers.hardware import to_device
+from trainbook.workers.hardware import return_freed_memory, to_device
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_TRIMS = 5
 
 
 @torch.no_grad()
@@ -30,6 +32,7 @@ def map_batches(
     progress = Progress("scoring batch", len(starts), keep=False)
     was_training, device, results = model.training, next(model.parameters()).device, []
     model.eval()
+    last_trim = time.monotonic()
     for done, start in enumerate(starts, start=1):
         indices = mine[start : start + per_worker]
         # Every worker makes the same number of calls, which a sharded model needs.
@@ -39,6 +42,10 @@ def map_batches(
         if indices:
             results.append(result)
         progress.update(done)
+        # The small results come to lie between the large freed tensors, and the heap would grow batch by batch.
+        if device.type == "cpu" and time.monotonic() - last_trim > _SECONDS_BETWEEN_TRIMS:
+            return_freed_memory()
+            last_trim = time.monotonic()
     model.train(was_training)
     return list(chain.from_iterable(workers.gather(results)))
 

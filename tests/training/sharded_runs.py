@@ -59,7 +59,9 @@ def held_out_loss(model):
     return {"loss": sum(map_batches(model, HELD_OUT, collate, 2, lambda *call: loss_by_call(*call).item()))}
 
 
-def fit(folder, build=llama, loss=loss_by_call, validate=held_out_loss, at_step=None, extras=None, **training_args):
+def fit(
+    folder, build=llama, loss=loss_by_call, validate=held_out_loss, at_step=None, extras=None, **training_args
+):
     """`at_step(step, optimizer)` is called before each update, with steps counted from 1 in each attempt."""
     options = {"use_cpu": True, "bf16": False, "optim": "sgd", "save_total_limit": 2} | training_args
     rate = 0.3 if options["optim"] == "sgd" else 0.01

@@ -81,7 +81,9 @@ def test_the_average_is_returned_and_leaves_the_training_as_it_was(task):
         models.append(model)
         return summed_loss(model, batch)
 
-    with register_optimizer_step_post_hook(lambda *_: after_each_step.append(copy.deepcopy(models[-1].state_dict()))):
+    with register_optimizer_step_post_hook(
+        lambda *_: after_each_step.append(copy.deepcopy(models[-1].state_dict()))
+    ):
         last = task.start("plain", training_args=ON_CPU).train(loss)
     expected = after_each_step[1]  # half of two steps is the second alone
     for step, weights in enumerate(after_each_step[2:], start=3):

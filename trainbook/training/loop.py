@@ -84,7 +84,9 @@ def train(
     model = build_model()
     is_sharded = _shards(schedule | run.options)
     frozen = FrozenPart(model)
-    by_muon = [name for name, weight in model.named_parameters() if muon_for and muon_for(name) and weight.ndim > 1]
+    by_muon = [
+        name for name, weight in model.named_parameters() if muon_for and muon_for(name) and weight.ndim > 1
+    ]
     # Each of these joins the recipe only when it is used, so that a run without it keeps its signature.
     extras = {"muon": by_muon, "average_over": average_over}
     extras = {name: value for name, value in extras.items() if value}

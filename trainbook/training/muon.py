@@ -15,12 +15,12 @@ MOMENTUM = 0.95
 ITERATIONS = 5
 # Of the polynomial that each iteration applies to the singular values. It draws them all to between 0.7 and 1.2.
 LINEAR, CUBIC, QUINTIC = 3.4445, -4.775, 2.0315
-# AdamW's moves have about this root mean square, and with the same, one learning rate suits both (Liu et al., 2025).
+# The root mean square of AdamW's moves. With the same, one learning rate suits both (Liu et al., 2025).
 USUAL_MOVE = 0.2
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """About `U @ Vh` of its singular value decomposition, by Newton-Schulz iteration, which needs only products."""
+    """About `U @ Vh` of its singular value decomposition, by Newton-Schulz iteration, in products alone."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalize(matrix.T).T  # so that the square below is the smaller one
     matrix = matrix / matrix.norm().clamp(min=1e-7)
@@ -46,7 +46,9 @@ class MuonWithAdamW(torch.optim.AdamW):
                 if weight.grad is not None:
                     self._move(weight, group["lr"], group["weight_decay"])
                     weight.grad = None  # so that AdamW passes it by
-        return inspect.unwrap(torch.optim.AdamW.step)(self, closure)  # unwrapped, or a step's hooks would run twice
+        return inspect.unwrap(torch.optim.AdamW.step)(
+            self, closure
+        )  # unwrapped, or a step's hooks would run twice
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.optim.Optimizer.__setstate__(self, state)  # AdamW's own would look for a step count in every weight
