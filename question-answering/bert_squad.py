@@ -27,15 +27,15 @@
 #
 # **What it costs.** About a minute without a GPU, after one download of the model. A *preset* is a ready-made
 # choice of data, model and settings. The score, *F1*, runs from 0 to 100 and measures how many words the model's
-# answers share with the right ones. The last column is the *baseline*, a score to beat: that of never answering.
-# The *95% interval* allows for luck in the choice of test questions. SQuAD 2.0 is a public set of questions that
-# crowdworkers wrote about Wikipedia articles.
+# answers share with the right ones. The last two columns are *baselines*, scores to beat: that of the same model
+# before we train it, and that of never answering. The *95% interval* allows for luck in the choice of test
+# questions. SQuAD 2.0 is a public set of questions that crowdworkers wrote about Wikipedia articles.
 #
-# | preset | trains | on 2 CPU cores | test F1 (95% interval) | always abstaining |
-# |:--|:--|:--|:--|:--|
-# | `sample`, default | DistilBERT on model-written questions | 61 s, 3.0 GB | 77 (63 to 91) | 43 |
-# | `laptop` | the same on 3,000 of SQuAD 2.0's | 16 min, 7.8 GB | **62.8** (60.7 to 64.9) | 47.9 |
-# | `full` | BERT-base on all of them | needs a GPU | not measured here | |
+# | preset | trains | time | test F1 (95% interval) | before training | always abstaining |
+# |:--|:--|:--|:--|:--|:--|
+# | `sample`, default | DistilBERT on model-written questions | a minute or two | 77 (63 to 91) | 78 | 43 |
+# | `laptop` | the same on 5,270 of SQuAD 2.0's | 40 min on one core | **63.7** (61.7 to 65.8) | 56.3 | 47.9 |
+# | `full` | BERT-base on all of them | needs a GPU | not measured here | | |
 #
 # The rows do not compare with each other, since the sample's made-up questions are much easier. The times are
 # from a CPU with native bf16, a fast but less precise format for numbers.
@@ -90,6 +90,7 @@ seed = 0  # decides the splits, the order of the windows, any new weights and dr
 batch_size = None  # windows per step, over all the workers together
 max_steps = None  # replaces epochs; 0 scores the model without training it
 save_steps = None  # steps between checkpoints
+frozen_share = None  # of the encoder's layers, from the bottom, that training leaves as they are
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 training_args = None  # a dict for transformers.TrainingArguments, such as {"bf16": False}
 # Publishing
@@ -108,15 +109,16 @@ PRESETS = {
     #                      sample              laptop  full
     "data":               ("sample:questions", SQUAD,  SQUAD),
     "model":              (READER,             READER, "google-bert/bert-base-uncased"),
-    "max_train_examples": ("all",              3000,   "all"),
+    "max_train_examples": ("all",              8000,   "all"),
     "max_eval_examples":  ("all",              2000,   "all"),
     "max_length":         (128,                384,    512),
     "stride":             (32,                 128,    128),
     "max_answer_length":  (30,                 30,     30),
     "batch_size":         (8,                  16,     48),
     "epochs":             (1,                  "auto", 3),
-    "learning_rate":      (5e-5,               5e-5,   3e-5),
-    "save_steps":         (100,                50,     1000),
+    "learning_rate":      (5e-5,               1e-4,   3e-5),
+    "frozen_share":       (0.0,                0.5,    0.0),
+    "save_steps":         (100,                100,    1000),
 }
 # fmt: on
 
@@ -139,12 +141,15 @@ from trainbook import plots
 from trainbook.pretrained import load_config, load_model, load_tokenizer
 from trainbook.progress import format_duration, say
 from trainbook.run import Run
-from trainbook.settings import at_least
+from trainbook.settings import at_least, between
 from trainbook.squad import plots as squad_plots
 from trainbook.squad import read_questions, window_sizes
+from trainbook.workers.hardware import limit_kernel_caches
 
-run = Run.from_notebook("bert_squad", globals(), PRESETS, allowed={"stride": at_least(0)})
+allowed = {"stride": at_least(0), "frozen_share": between(0.0, 1.0)}
+run = Run.from_notebook("bert_squad", globals(), PRESETS, allowed)
 settings = run.settings
+limit_kernel_caches()  # on a CPU, this saves memory
 tokenizer = load_tokenizer(settings.model)
 config = load_config(settings.model, settings.dropout, num_labels=2)  # two outputs a token: start and end
 sizes = window_sizes(settings, tokenizer)  # the limits on lengths
@@ -638,7 +643,7 @@ say(f"{config.model_type} takes the {'padding-free' if packed else 'length-group
 from torch.nn.utils.rnn import pad_sequence
 
 
-def build_model() -> PreTrainedModel:
+def load_reader() -> PreTrainedModel:
     reader = load_model(AutoModelForQuestionAnswering, settings.model, config)
     if packed:
         accept_packed(reader)
@@ -751,6 +756,35 @@ tokenizer_and_code = TokenizerAndCode(tokenizer, Answerer)
 run.record_task(QuestionAnswerer)  # trainbook evaluate and trainbook predict will call it too
 
 # %% [markdown]
+# ## A stronger baseline: the reader before training
+#
+# A model that finds answers in passages is called a *reader*. Ours is pretrained, so with a threshold it may do
+# well before we train it at all. To see what training adds, we must score that too. If you skipped the optional
+# section, this is what it left us:
+#
+# - `load_reader` loads the pretrained reader, and `batches` serves the training windows with their labels.
+# - `summed_loss` is the loss that we worked out by hand, for a whole batch.
+# - `read_split` gives a table of each question's best span and no-answer score.
+# - `f1_by_threshold` is our loop over thresholds. Its two extremes, `NEVER` and `ALWAYS`, never and always answer.
+
+# %%
+from trainbook.workers.hardware import mixed_precision
+
+
+def answer_before_training() -> pd.Series:
+    torch.manual_seed(settings.seed)  # a model that has no head yet gets a random one
+    untrained = torch.nn.Module.to(load_reader(), run.device)
+    with mixed_precision(run.device, run.precision):  # bf16 where it is faster, as in training
+        f1_on_validation = f1_by_threshold(read_split(untrained, "validation"))
+        table = read_split(untrained, "test")
+    say(f"Before training, the best threshold gives a validation F1 of {f1_on_validation.max():.1f}.")
+    its_threshold = f1_on_validation[::-1].idxmax()  # of equally good thresholds, the one that answers most
+    return table["text"].where(table["no_answer_score"] < its_threshold, "")
+
+
+untrained_answers = answer_before_training()  # to the test questions, which we score at the end
+
+# %% [markdown]
 # ## Training
 #
 # Training a pretrained model further is called *fine-tuning*. At each *step*, `train` takes a *batch* of several
@@ -762,15 +796,25 @@ run.record_task(QuestionAnswerer)  # trainbook evaluate and trainbook predict wi
 # [cnn_fashion_mnist](../image-classification/cnn_fashion_mnist.ipynb) writes out such a loop.
 #
 # An *epoch* is one pass over the training windows. After each, `validate` scores the model on the validation
-# questions, at its best threshold, and we get back the weights that did best. A model that finds answers in
-# passages is called a *reader*.
+# questions, at its best threshold, and we get back the weights that did best.
 #
-# If you skipped the optional section, this is what it left us:
-#
-# - `build_model` loads the pretrained reader, and `batches` serves the training windows with their labels.
-# - `summed_loss` is the loss that we worked out by hand, for a whole batch.
-# - `read_split` gives a table of each question's best span and no-answer score.
-# - `f1_by_threshold` is our loop over thresholds. Its two extremes, `NEVER` and `ALWAYS`, never and always answer.
+# A reader's lower layers already describe words well, and it is the upper ones that must learn to doubt an answer.
+# So `laptop` *freezes* the lower half: their weights stay as they are, and need no gradient. A step then takes
+# about two thirds of the arithmetic, and the time saved goes on more questions.
+
+# %%
+from trainbook.texts import depth_of
+
+
+def build_model() -> PreTrainedModel:
+    reader = load_reader()
+    frozen_layers = int(settings.frozen_share * config.num_hidden_layers)
+    trained_layers = config.num_hidden_layers - frozen_layers
+    for name, weight in reader.named_parameters():
+        layers_above = depth_of(name, config)  # 0 for the head and the top layer; the embeddings are lowest
+        if frozen_layers and layers_above >= trained_layers and not name.startswith("qa_outputs"):
+            weight.requires_grad = False  # which is how PyTorch freezes a weight
+    return reader
 
 
 # %%
@@ -780,14 +824,16 @@ def validate(reader: PreTrainedModel) -> dict[str, float]:
 
 
 schedule = {"lr_scheduler_type": "linear", "warmup_steps": 0.1, "weight_decay": 0.01}
-auto_epochs = min(math.ceil(150 / batches.steps_per_epoch), 4)  # used if epochs is "auto"
+auto_epochs = min(math.ceil(500 / batches.steps_per_epoch), 4)  # used if epochs is "auto"
 
 # %% [markdown]
 # You can interrupt the next cell. It saves its progress, and running it again carries on from there.
 
 # %%
-from trainbook.training import train
+from trainbook.training import accumulate_long_batches, train
 
+if run.device.type == "cpu":
+    accumulate_long_batches(run, batches, lengths, at_once=2500)  # so many tokens at a time, to save memory
 reader = train(
     run, build_model, batches, summed_loss,
     validate=validate, schedule=schedule, auto_epochs=auto_epochs,
@@ -828,12 +874,18 @@ say(f"The model will answer {rule}, for a validation F1 of {curve.max():.1f}.")
 #
 # ## The score
 #
-# With every choice made, we score the test questions, beside the two extreme thresholds.
+# With every choice made, we score the test questions, beside the reader before training and the two extreme
+# thresholds.
 
 # %%
 test = read_split(reader, "test")
 test["prediction"] = test["text"].where(test["no_answer_score"] < threshold, "")
-ways = {"the model": test["prediction"], "always abstaining": [""] * len(test), "never abstaining": test["text"]}
+ways = {
+    "the model": test["prediction"],
+    "before training": untrained_answers,
+    "always abstaining": [""] * len(test),
+    "never abstaining": test["text"],
+}
 scores = {name: squad_scores(texts, test["answers"], test["passage"]) for name, texts in ways.items()}
 plots.table(pd.DataFrame(scores).map("{:.1f}".format))
 
@@ -843,13 +895,33 @@ plots.table(pd.DataFrame(scores).map("{:.1f}".format))
 # Always abstaining has no such range if every passage has the same share of unanswerable questions, as in the
 # sample.
 #
-# Read `answerable_f1` beside `f1`, because a model that hardly ever answers can look respectable overall. The
-# last column shows how well the model finds spans when it must answer, and so what abstaining costs on the
-# answerable questions. Real questions are harder than the sample's. On SQuAD 2.0, the `laptop` model has an
-# `answerable_f1` of 84.9 if it never abstains, but an overall F1 of only 44.2. With its threshold, those become
-# 61.9 and 62.8. Here is how that run chose its threshold, on 808 validation questions:
+# Did training help? Both readers answered the same questions, so we can take the difference question by question.
+# That is a *paired* comparison. If its interval includes 0, these questions cannot show that training did
+# anything.
+
+# %%
+from trainbook.intervals import interval_of_mean
+
+test["f1"] = [compare(*pair)[1] for pair in zip(test["prediction"], test["answers"], strict=True)]
+f1_before = [compare(*pair)[1] for pair in zip(ways["before training"], test["answers"], strict=True)]
+gain = interval_of_mean(test["f1"] - f1_before, groups=test["passage"]).named("gain", -100, 100)
+say(
+    "Training changed F1 by {gain:+.1f}, with a 95% interval of {gain_low:+.1f} to {gain_high:+.1f}.".format(
+        **gain
+    )
+)
+
+# %% [markdown]
+# In the table, read `answerable_f1` beside `f1`, because a model that hardly ever answers can look respectable
+# overall. The last column shows how well the model finds spans when it must answer, and so what abstaining costs
+# on the answerable questions.
 #
-# ![The no-answer scores on SQuAD 2.0, and F1 by threshold](figures/bert_squad_laptop.png)
+# Real questions are harder than the sample's, and leave training more to teach. On SQuAD 2.0, the `laptop` model
+# has an `answerable_f1` of 85.9 if it never abstains, but an overall F1 of only 44.7. With its threshold, those
+# become 55.6 and 63.7. That is 7.4 points more than the reader before training, and all of the gain comes from
+# knowing better when to abstain.
+#
+# ![F1 on SQuAD 2.0 of three baselines and of the trained model](figures/bert_squad_laptop.png)
 #
 # ### Copies of training questions (optional)
 #
@@ -871,7 +943,6 @@ if "copies" in splits:
 # surest of, which are those with the lowest no-answer scores.
 
 # %%
-test["f1"] = [compare(*pair)[1] for pair in zip(test["prediction"], test["answers"], strict=True)]
 answered, wrong = test["prediction"] != "", test["f1"] == 0
 squad_plots.answers(test[answered & (test["f1"] == 100)].nsmallest(2, "no_answer_score"))
 
@@ -903,7 +974,8 @@ run.finish(
     metrics=scores["the model"],
     baseline=scores["always abstaining"],
     predictions=OfficialForm(zip(whole["id"], whole["prediction"], strict=True)),
-    other_baselines={"never_abstaining": scores["never abstaining"]},
+    other_baselines={"before_training": scores["before training"], "never_abstaining": scores["never abstaining"]},
+    gain=gain,
     other_scores=other_scores,
     abstain_threshold=threshold,
     repairs=questions.repairs | left_out,

@@ -23,6 +23,7 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
     data = "rajpurkar/squad_v2" if os.environ.get("TRAINBOOK_MIRROR") else "sample:questions"
     parameters = {"preset": arguments.preset, "data": data, "max_train_examples": 3000, "max_eval_examples": 100}
     parameters |= {"max_length": PADDED_LENGTH, "training_args": arguments.training_args}
+    parameters["frozen_share"] = 0.0  # so that a step is the same work on both sides
     if arguments.offline:
         passages = read_questions(data, seed=0, max_train_examples=3000).splits["train"]["passage"]
         parameters["model"] = save_encoder(scratch / "model", encoder_config(*SHAPES[arguments.preset]), passages)

@@ -298,3 +298,26 @@ def test_named_columns_serve_training_scoring_and_predicting(tiny_bert):
         assert (found["metrics"], found["is_held_out"]) == (scores["metrics"], True)
         assert main(["predict", "run", *arguments, "--out", "again.csv"]) == 0
         assert pd.read_csv("again.csv", dtype=str)["doubt"].tolist() == no_answer_scores
+
+
+@pytest.mark.offline
+def test_the_baseline_before_training_is_the_score_of_a_run_with_no_steps(tiny_encoder):
+    own = {"model": tiny_encoder("bert", initializer_range=0.3), "training_args": {"bf16": False}}
+    write_lines([row for row in flat_rows(30) if row["answers"]["text"]])
+    own |= {"data": "questions.jsonl", "learning_rate": 0.005}
+    for steps in (0, 30):
+        run_cells(NAME, own | {"max_steps": steps, "output_dir": f"after-{steps}"})
+    untrained, trained = results_of("after-0"), results_of("after-30")
+    assert trained["other_baselines"]["before_training"] == untrained["metrics"]
+    assert trained["gain"]["gain"] == pytest.approx(trained["metrics"]["f1"] - untrained["metrics"]["f1"])
+    assert untrained["gain"]["gain"] == 0 < trained["gain"]["gain"]
+
+
+@pytest.mark.offline
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+@pytest.mark.parametrize(("share", "trained"), [(0.0, "embeddings 0 1"), (0.5, "1"), (1.0, "")])
+def test_the_lower_layers_are_frozen_and_the_head_never(family, share, trained, tiny_encoder):
+    notebook = run_cells(NAME, {"model": tiny_encoder(family), "frozen_share": share}, stop_at="= train(")
+    names = [name for name, weight in notebook["build_model"]().named_parameters() if weight.requires_grad]
+    parts = {part for name in names for part in name.split(".")} & {"embeddings", "0", "1", "qa_outputs"}
+    assert parts == {*trained.split(), "qa_outputs"}
