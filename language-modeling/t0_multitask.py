@@ -30,10 +30,10 @@
 # range in which the accuracy on endless such questions probably lies. "Before" is the *baseline*, or score to
 # beat: the same model before this training.
 #
-# | preset | trains | on 2 CPU cores | held-out accuracy (95% interval) | before |
+# | preset | trains | time and memory | held-out accuracy (95% interval) | before |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | `t5-small` on model-written tasks | 75 s, 3.6 GB | 0.61, no gain | 0.61 |
-# | `laptop` | the same on six real data sets | 14 min, 6.9 GB | **0.547** (0.527 to 0.570) | 0.504 |
+# | `sample`, default | `t5-small` on model-written tasks | 75 s, 3.6 GB | 0.66, within the noise | 0.61 |
+# | `laptop` | the same on five real data sets | 15 min, 4.2 GB | **0.480** (0.455 to 0.505) | 0.428 |
 # | `full` | a far larger T5 on 26 of T0's 38 data sets | needs GPUs | not measured here | |
 #
 # The times are from a CPU with native bf16, a fast 16-bit number format. `sample` shows the method, and is too
@@ -94,20 +94,20 @@ publish_outputs = False  # True also publishes the predictions and the report's 
 T5 = "google-t5/t5-small"
 # fmt: off
 PRESETS = {
-    #                     sample          laptop            full
-    "data":              ("sample:tasks", "mixture:laptop", "mixture:t0"),
-    "model":             (T5,             T5,               "google/t5-xl-lm-adapt"),
-    "cap":               (200,            3000,             500_000),
-    "max_length":        (64,             256,              1024),
-    "max_target_length": (32,             64,               256),
-    "batch_size":        (16,             16,               4096),  # T0's 1,024 rows, at four examples a row
-    "examples_at_once":  (32,             32,               4),
-    "optimizer":         ("adamw",        "adamw",          "adafactor"),
-    "learning_rate":     (2e-3,           1e-3,             1e-3),
-    "epochs":            ("auto",         "auto",           "auto"),
-    "auto_steps":        (70,             400,              12_200),  # or four epochs, if that is fewer
-    "save_steps":        (100,            100,              500),
-    "max_eval_examples": ("all",          400,              "all"),
+    #                     sample          laptop              full
+    "data":              ("sample:tasks", "mixture:balanced", "mixture:t0"),
+    "model":             (T5,             T5,                 "google/t5-xl-lm-adapt"),
+    "cap":               (200,            3000,               500_000),
+    "max_length":        (64,             256,                1024),
+    "max_target_length": (32,             64,                 256),
+    "batch_size":        (16,             16,                 4096),  # T0's 1,024 rows, at four examples a row
+    "examples_at_once":  (32,             32,                 4),
+    "optimizer":         ("adamw",        "adamw",            "adafactor"),
+    "learning_rate":     (2e-3,           1e-3,               1e-3),
+    "epochs":            ("auto",         "auto",             "auto"),
+    "auto_steps":        (70,             400,                12_200),  # or four epochs, if that is fewer
+    "save_steps":        (100,            100,                500),
+    "max_eval_examples": ("all",          400,                "all"),
 }
 # fmt: on
 
@@ -128,9 +128,11 @@ from torch import Tensor
 from trainbook import plots, t0
 from trainbook.pretrained import load_tokenizer
 from trainbook.run import Run
+from trainbook.workers.hardware import limit_kernel_caches
 
 run = Run.from_notebook("t0_multitask", globals(), PRESETS, checks=t0.MixtureSettings)
 settings = run.settings
+limit_kernel_caches()  # on a CPU, this saves memory
 config, tokenizer = t0.load_t5_config(settings.model, settings.dropout), load_tokenizer(settings.model)
 mixture = run.read(t0.read_mixture)
 plots.table(mixture.examples())
@@ -754,13 +756,13 @@ t0_plots.template_scores(by_template, scores)
 # that. With only 70 held-out rows, each asked in three ways, `sample` can show neither a clear gain nor a clear
 # loss. So here is what real data gives, with the `laptop` preset.
 #
-# ![Each held-out template's accuracy before and after training](figures/t0_multitask_laptop.png)
+# ![Each held-out data set's accuracy before and after training](figures/t0_multitask_laptop.png)
 #
-# The model gains on `commonsense_qa`, which has everyday questions with five choices. It stays at chance on
-# `winogrande`, which asks which of two people or things belongs in a sentence's blank. On `yelp_sentiment`,
-# training mends one template that was far below chance and harms another, and the median barely beats the
-# majority. Expect a small model to miss some new tasks entirely: T0 had 11 billion weights, and `t5-small` has 60
-# million.
+# The model gains most on `yelp_sentiment`, a task that it has practised on other reviews. It also gains on
+# `commonsense_qa`, which has everyday questions with five choices. But it gets worse at `news_topic`, which asks
+# what a news story is about. The pretrained T5 could do that fairly well, and no training task exercises it.
+# Losing a skill while learning others is called *forgetting*. Expect some of it from a small model on a narrow
+# mixture: T0 had 38 data sets and 11 billion weights, where this run has 5 and 60 million.
 #
 # ## The worst mistakes
 #
@@ -822,7 +824,7 @@ if run.is_main:  # with several workers, only the first has written the model
 # use PromptSource, the collection of templates that T0 was trained with.
 #
 # ```yaml
-# extends: mixture:laptop
+# extends: mixture:balanced
 # train:
 #   tickets:
 #     data: tickets.csv

@@ -40,7 +40,11 @@ def row_for(name):
 
 @pytest.mark.parametrize(
     ("mixture", "model", "counts"),
-    [("laptop", "google-t5/t5-small", (6, 3)), ("t0", "google/t5-xl-lm-adapt", (26, 10))],
+    [
+        ("laptop", "google-t5/t5-small", (6, 3)),
+        ("balanced", "google-t5/t5-small", (5, 3)),
+        ("t0", "google/t5-xl-lm-adapt", (26, 10)),
+    ],
 )
 def test_every_template_makes_a_prompt_and_held_out_ones_can_be_ranked(mixture, model, counts):
     training, held_out = read_entries(f"mixture:{mixture}")

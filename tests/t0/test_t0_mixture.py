@@ -214,3 +214,20 @@ def test_the_score_is_the_mean_of_medians_with_a_paired_interval():
 def test_a_row_is_full_when_either_side_is():
     assert rows_needed([(6, 1), (6, 1), (4, 1), (4, 1)], (10, 4)) == 2
     assert rows_needed([(1, 3), (1, 3), (1, 1)], (10, 4)) == 2
+
+
+@pytest.mark.parametrize(("most", "of_each"), [(6, 3), ("all", 5), (100, 5)])
+def test_a_balanced_data_set_is_scored_on_equally_many_rows_of_each_answer(most, of_each):
+    small = own("{{ question }} ||| {{ answer_choices[(answer <= 5) | int] }}", answer_choices="large ||| small")
+
+    def targets(**more):
+        held_out = {"books": None, "kinds": None, "sums": small["sums"] | more}
+        return pd.Series(prompt.target for prompt in every(read(held_out=held_out, most=most).held_out))
+
+    assert targets(balanced=True).value_counts().to_dict() == {"large": of_each, "small": of_each}
+    assert (targets() == "large").mean() > 0.6
+
+
+def test_only_a_held_out_data_set_can_be_balanced():
+    with pytest.raises(TrainbookError, match="data set sums: only a held-out data set is balanced"):
+        read(train=own(balanced=True))

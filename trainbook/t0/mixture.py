@@ -188,7 +188,8 @@ def _read_held_out(
     pairs: Pairs = []
     skipped: Skipped = {}
     taken = tried = 0
-    for place in np.random.default_rng(seed).permutation(len(data_set)).tolist():
+    places = np.random.default_rng(seed).permutation(len(data_set)).tolist()
+    for place in _each_answer_in_turn(tasks[0], places, most) if entry.balanced else places:
         if taken == most:
             break
         before = len(pairs)
@@ -202,6 +203,18 @@ def _read_held_out(
         raise tasks[min(silent)].yields_nothing(tried, skipped)
     _count_skipped(data_set, skipped, rows, entry.max_skipped_share, tried)
     return tasks, sorted(pairs)
+
+
+def _each_answer_in_turn(task: Task, places: list[int], most: int | str) -> list[int]:
+    """A row for the first choice, one for the second and so on, until the rarest answer has no more."""
+    by_answer: dict[int, list[int]] = {}
+    for place in places:
+        if prompt := task.fixed_prompt(place):
+            _require_rankable(task, place, prompt)
+            by_answer.setdefault(prompt.choices.index(prompt.target), []).append(place)
+            if isinstance(most, int) and min(map(len, by_answer.values())) >= most:
+                break
+    return [place for turn in zip(*by_answer.values(), strict=False) for place in turn]
 
 
 def _count_skipped(data_set: DataSet, skipped: Skipped, rows: Counter[str], most_share: float, total: int) -> None:

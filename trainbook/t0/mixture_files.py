@@ -31,6 +31,7 @@ class Entry:
     templates: dict[str, Template]
     options: TableOptions = field(default_factory=TableOptions)
     max_skipped_share: float = _MOST_SKIPPED_SHARE
+    balanced: bool = False
 
 
 class _Fields(BaseModel):
@@ -50,6 +51,7 @@ class _EntryFields(_Fields):
     separator: str | None = None
     header: Header = None
     max_skipped_share: Share = _MOST_SKIPPED_SHARE
+    balanced: bool = False
     answer_choices: str | None = None
     templates: Any
 
@@ -103,6 +105,8 @@ def _read_mixture(path: Path, seen: tuple[Path, ...]) -> dict[str, dict[str, Ent
 
 def _read_entry(name: str, content: Any, path: Path, is_held_out: bool) -> Entry:
     fields = _checked(_EntryFields, content, f"{path}, data set {name}")
+    if fields.balanced and not is_held_out:
+        raise TrainbookError(f"{path}, data set {name}: only a held-out data set is balanced. Remove that line.")
     listed = fields.templates
     if isinstance(listed, str):
         path_of_templates = path.parent / Path(listed).expanduser()
@@ -133,7 +137,9 @@ def _read_entry(name: str, content: Any, path: Path, is_held_out: bool) -> Entry
     if (not is_file or file.is_dir()) and (unused := sorted(options.keys() - {"config"})):
         raise TrainbookError(f"{path}, data set {name}: only a file has the key {unused[0]}. Remove that line.")
     data = file.resolve() if is_file else fields.data
-    return Entry(name, data, fields.config, fields.split, templates, options, fields.max_skipped_share)
+    return Entry(
+        name, data, fields.config, fields.split, templates, options, fields.max_skipped_share, fields.balanced
+    )
 
 
 def _from_promptsource(content: Any, is_held_out: bool) -> Any:

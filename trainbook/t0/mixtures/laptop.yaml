@@ -12,23 +12,4 @@ held_out:
   commonsense_qa: {data: tau/commonsense_qa, templates: templates/commonsense_qa.yaml}
   winogrande: {data: allenai/winogrande, config: winogrande_xl, templates: templates/winogrande.yaml}
   # A new data set of a task that is seen in training, and not a new task.
-  yelp_sentiment:
-    data: Yelp/yelp_review_full
-    split: test
-    # Labels run from 0 to 4. Three stars is neither, so those rows are skipped.
-    templates:
-      experience:
-        jinja: |-
-          {% if label != 2 %}{{ text | replace("\\n", " ") }}
-          Was the customer's experience good or bad? ||| {{ answer_choices[(label > 2) | int] }}{% endif %}
-        answer_choices: bad ||| good
-      tone:
-        jinja: |-
-          {% if label != 2 %}Is the tone of this review of a business positive or negative?
-          {{ text | replace("\\n", " ") }} ||| {{ answer_choices[(label > 2) | int] }}{% endif %}
-        answer_choices: negative ||| positive
-      come_back:
-        jinja: |-
-          {% if label != 2 %}A customer wrote: {{ text | replace("\\n", " ") }}
-          Would they come back, yes or no? ||| {{ answer_choices[(label > 2) | int] }}{% endif %}
-        answer_choices: no ||| yes
+  yelp_sentiment: {data: Yelp/yelp_review_full, split: test, templates: templates/yelp_sentiment.yaml}
