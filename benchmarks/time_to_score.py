@@ -48,7 +48,7 @@ ROWS = {
     "bert_yelp": Row("bert_yelp", Goal(0.60), 38, StockClassifier(1, 1e-4, 16)),
     "bert_yelp_banking77": Row("bert_yelp", Goal(0.91), 100, StockClassifier(4, 3e-4, 32), "banking77"),
     "bert_pretraining": Row(
-        "bert_pretraining", Goal(4.45, True), 100, StockBert((7000, 2000), (2e-3, 1e-3)), "machado.txt.gz"
+        "bert_pretraining", Goal(4.45, True), 100, StockBert((3000, 1500, 1000), 1e-3), "machado.txt.gz"
     ),
     "word_lm": Row("word_lm", Goal(110, True), 200, StockLstm(6, 6e-3, 0.3)),
     "cnn_fashion_mnist": Row("cnn_fashion_mnist", Goal(0.94), 200, StockCnn(10, 3e-3, 128, 0.04)),
@@ -89,10 +89,15 @@ def race(row: Row, mirror: Path, seeds: list[int]) -> dict[str, Any]:
     for seed in seeds:
         for side, earlier in clocks.items():
             with new_process() as process:  # so that neither inherits the other's allocator or kernels
-                clock = process.submit(train_one_side, row, side == "best_stock", parameters | {"seed": seed}).result()
+                clock = process.submit(
+                    train_one_side, row, side == "best_stock", parameters | {"seed": seed}
+                ).result()
             earlier.append(clock)
             ending = "passed the goal" if clock.reached else "was stopped short of the goal"
-            print(f"  seed {seed}: {side} {ending} after {clock.seconds:.0f} s, at {clock.checks[-1][1]:.4g}", flush=True)
+            print(
+                f"  seed {seed}: {side} {ending} after {clock.seconds:.0f} s, at {clock.checks[-1][1]:.4g}",
+                flush=True,
+            )
     return summary(row.goal, *clocks.values())
 
 

@@ -34,7 +34,7 @@
 #
 # | preset | trains | on 2 CPU cores | loss in nats | unigram |
 # |:--|:--|:--|:--|:--|
-# | `sample`, default | 2 layers on Python's language reference | 57 s, 1.2 GB | 5.52 | 5.91 |
+# | `sample`, default | 2 layers on Python's language reference | 57 s, 1.2 GB | 5.51 | 5.91 |
 # | `laptop` | 2 layers on 13 MB of text | 11 min, 3.5 GB | **4.35** | 6.83 |
 # | `full` | the original 12 layers on English Wikipedia | needs GPUs for days | not measured here | |
 
@@ -81,14 +81,16 @@ head_start = None  # from scratch: True starts from weights that learn sooner th
 
 # The objectives
 objective = None  # mlm, mlm+nsp or mlm+sop
-mlm_probability = 0.15  # the share of tokens to predict
+mlm_probability = None  # the share of tokens to predict in training; validation always has 0.15
 whole_word_masking = False  # True picks all the pieces of a word together
 
 # Training
 phases = None  # a list of dicts of length, share, batch_size, learning_rate, schedule and warmup
+optimizer = None  # adamw; or muon, which leaves AdamW only the embeddings and the heads
 batch_size = None  # examples per step over all the workers; overrides every phase's
 learning_rate = None  # the peak rate; overrides every phase's
 epochs = None  # passes over the text, of all phases together; auto is the preset's budget
+auto_steps = None  # that budget: the most steps that auto takes
 dropout = None  # None keeps the model's rates; 0 turns all of it off
 max_eval_examples = None  # a fixed sample of this many validation examples, or all
 seed = 0  # decides the order of the examples, their pairs and masks, the new weights and dropout
@@ -109,7 +111,8 @@ publish_outputs = False  # True also publishes the predictions and the report's 
 PHASE_KEYS = ("length", "share", "batch_size", "learning_rate", "schedule", "warmup")
 PHASE_TABLE = {
     "sample":     [(32,  0.80, 64,  2e-3, "linear", 0.10), (256, 0.20, 8,   1e-3, "linear", 0.10)],
-    "laptop":     [(32,  0.75, 128, 2e-3, "linear", 0.05), (512, 0.25, 8,   1e-3, "linear", 0.10)],
+    "laptop":     [(32,  0.30, 128, 4e-3, "constant", 0.1), (128, 0.30, 32, 4e-3, "constant", 0),
+                   (512, 0.40, 8,   4e-3, "linear", 0)],
     "full":       [(128, 0.90, 256, 1e-4, "linear", 0.01), (512, 0.10, 256, 1e-4, "linear", 0.01)],
     "continuing": [(128, 0.90, 16,  5e-5, "linear", 0.10), (512, 0.10, 4,   5e-5, "linear", 0.10)],
 }
@@ -117,6 +120,7 @@ PHASES = {name: [dict(zip(PHASE_KEYS, row, strict=True)) for row in rows] for na
 # A BERT that is small enough for a CPU.
 TINY = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 512,
         "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+DEEPER = TINY | {"num_hidden_layers": 4}
 
 # A preset is a column of PRESETS. If you set model, the rows of CONTINUING replace those of the same name.
 WIKITEXT, WIKIPEDIA = "Salesforce/wikitext", "wikimedia/wikipedia"
@@ -125,18 +129,22 @@ PRESETS: dict[str, tuple] = {
     "data":              ("sample:python-docs", WIKITEXT,         WIKIPEDIA),
     "hold_out":          ("throughout",) * 3,
     "vocab_size":        (1000,                 8000,             30_522),
-    "architecture":      (TINY,                 TINY,             {}),  # BertConfig's defaults are BERT-base
+    "architecture":      (TINY,                 DEEPER,           {}),  # BertConfig's defaults are BERT-base
     "head_start":        (True,                 True,             False),
     "objective":         ("mlm+sop",            "mlm+sop",        "mlm+sop"),
+    "mlm_probability":   (0.15,                 0.3,              0.15),
+    "optimizer":         ("adamw",              "muon",           "adamw"),
     "phases":            (PHASES["sample"],     PHASES["laptop"], PHASES["full"]),
     "epochs":            ("auto",               "auto",           "auto"),
-    "auto_steps":        (500,                  3500,             1_000_000),  # auto takes this many steps,
+    "auto_steps":        (500,                  2800,             1_000_000),  # auto takes this many steps,
     "auto_epochs":       (40,                   40,               40),         # or fewer on a small corpus
     "max_eval_examples": (200,                  300,              2000),
     "save_steps":        (500,                  250,              10_000),
 }
 # A loaded model has much to forget, and is far larger than TINY: it gets fewer and gentler steps.
 CONTINUING: dict[str, tuple] = {
+    "mlm_probability":   (0.15,                 0.15,                 0.15),
+    "optimizer":         ("adamw",              "adamw",              "adamw"),
     "phases":            (PHASES["continuing"], PHASES["continuing"], PHASES["full"]),
     "auto_steps":        (10,                   100,                  100_000),
     "auto_epochs":       (3,                    3,                    3),
@@ -226,8 +234,8 @@ say(f"Special tokens: {' '.join(sorted(tokenizer.all_special_tokens))}")
 #
 # Next we tokenize the whole corpus and cut it into *windows*, stretches of as many whole sentences as fit a given
 # length. A sentence that is too long for a window is cut between words, which happens often when windows are
-# short. Each window will become one training example. Training has two *phases*, one on short windows and one on
-# long ones, so we cut the text once for each.
+# short. Each window will become one training example. Training goes in *phases*, first on short windows and then
+# on long ones, so we cut the text once for each.
 
 # %%
 tokens = pretraining.tokenize_corpus(corpus, tokenizer)
@@ -303,19 +311,19 @@ plots.table(pd.DataFrame(before_and_after).T)
 # cross-entropy skips any place that has it as its label.
 #
 # The function `mask` makes the same choices at random, for all the tokens at once. `np.where(condition, a, b)`
-# takes `a` where the condition holds and `b` elsewhere.
+# takes `a` where the condition holds and `b` elsewhere. `share` is the share of the tokens that become targets.
 
 # %%
 ordinary_ids = np.flatnonzero(~is_special)
 starts_word = ~np.char.startswith(tokenizer.convert_ids_to_tokens(all_ids), "##")  # (vocabulary,)
 
 
-def mask(ids: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def mask(ids: np.ndarray, random: np.random.Generator, share: float = 0.15) -> tuple[np.ndarray, np.ndarray]:
     target_draw, kind_draw, token_draw = random.random((3, len(ids)))  # each (length,), between 0 and 1
     if settings.whole_word_masking:  # a word's pieces share one draw, so that none gives another away
         word_numbers = starts_word[ids].cumsum() - 1
         target_draw = target_draw[word_numbers]
-    is_target = (target_draw < settings.mlm_probability) & ~is_special[ids]
+    is_target = (target_draw < share) & ~is_special[ids]
     is_masked = is_target & (kind_draw < 0.8)
     is_replaced = is_target & (kind_draw >= 0.8) & (kind_draw < 0.9)  # the remaining targets are kept
 
@@ -400,10 +408,12 @@ def pair(
 from trainbook.batches import Row
 
 
-def make_example(window: pretraining.Window, random: np.random.Generator, windows: pretraining.Windows) -> Row:
+def make_example(
+    window: pretraining.Window, random: np.random.Generator, windows: pretraining.Windows, share: float = 0.15
+) -> Row:
     segments, pair_label = pair(window, random, windows)
     ids, token_types = join(segments)
-    input_ids, labels = mask(ids, random)
+    input_ids, labels = mask(ids, random, share)
     return {"input_ids": input_ids, "token_type_ids": token_types, "labels": labels, "pair_label": pair_label}
 
 
@@ -491,7 +501,7 @@ print(f"Blind guesses: {math.log(len(tokenizer)):.3f} + {math.log(2):.3f}")
 # %% [markdown]
 # Our sum agrees with the library's. Both terms are near those of blind guesses, as they should be before training.
 #
-# ## Why there are two phases
+# ## Why training has phases
 #
 # Attention computes a score for every token with every token, so an example of length `n` needs `n * n` scores. A
 # text that is 8 times as long needs 64 times as many, which is 8 times as many for each token that is read. The
@@ -510,7 +520,8 @@ plots.table(cost)
 #
 # But a model that has only read 32 tokens at a time has never seen two tokens that are 200 places apart, nor had
 # to find the useful tokens among hundreds. Phase 2, a brief spell on long examples, teaches it both. The original
-# BERT spent 90% of its training at length 128 and 10% at 512.
+# BERT spent 90% of its training at length 128 and 10% at 512. The `laptop` preset has three phases, of 32, 128 and
+# 512 tokens, since its model is slow to make the whole jump at once.
 #
 # ![Attention scores and positions in a short phase and in a long one](figures/bert_pretraining_phases.svg)
 #
@@ -600,12 +611,48 @@ def give_a_head_start(bert: Any) -> None:
 
 
 # %% [markdown]
+# ### Muon
+#
+# The *optimizer* is the rule that updates the weights from their *gradient*, the slope of the loss for each of
+# them. The usual one, AdamW, treats every weight by itself. But a layer's weights form a matrix, and so does their
+# gradient. Any matrix is a sum of simple patterns, or *directions*, and the strength of each is called a *singular
+# value*. In a gradient, a few directions are far stronger than the rest, so the weak ones are learnt very slowly.
+#
+# *Muon* gives all the directions about the same strength before it takes the step, which is to *orthogonalize* the
+# gradient. Here is the gradient of one layer's matrix for our pair, before and after.
+
+# %%
+from trainbook.training import orthogonalize
+
+layer_weights = toy.bert.encoder.layer[0].intermediate.dense.weight.requires_grad_()  # (512, 128)
+pair_loss = toy(**toy_inputs, labels=toy_labels, next_sentence_label=toy_pair_label).loss
+(gradient,) = torch.autograd.grad(pair_loss, layer_weights)  # the same shape
+evened_out = orthogonalize(gradient)  # the same shape
+
+strengths = {"gradient": torch.linalg.svdvals(gradient), "orthogonalized": torch.linalg.svdvals(evened_out)}
+strongest_eight = {name: (values[:8] / values[0]).tolist() for name, values in strengths.items()}
+plots.table(pd.DataFrame(strongest_eight, index=[f"direction {number}" for number in range(1, 9)]).T)
+
+# %% [markdown]
+# Each number is a share of its row's strongest. In the gradient, the fifth direction is already too weak to
+# matter. After orthogonalizing, even the eighth has a third of the first one's strength.
+#
+# The `laptop` preset uses Muon for the matrices inside the Transformer layers. AdamW keeps the embeddings, which
+# are tables to look up and not matrices to multiply by, and also the heads and the biases.
+# [Results](../docs/results.md#what-was-tried) has what it gains.
+
+
+# %%
+def muon_for(parameter_name: str) -> bool:
+    return settings.optimizer == "muon" and ".encoder." in parameter_name
+
+
+# %% [markdown]
 # ### A learning rate of zero
 #
-# The *optimizer*, here AdamW, updates the weights, and the *learning rate* sets the size of its updates. A
-# *schedule* lowers that rate to zero by the end of a phase. Phase 2 should keep the optimizer, which holds useful
-# running averages, and the obvious way is to restore all that phase 1 saved. But that restores the finished
-# schedule too:
+# The *learning rate* sets the size of the optimizer's updates. A *schedule* lowers that rate to zero by the end of
+# a phase. Phase 2 should keep the optimizer, which holds useful running averages, and the obvious way is to
+# restore all that phase 1 saved. But that restores the finished schedule too:
 
 # %%
 from transformers.optimization import get_linear_schedule_with_warmup
@@ -638,6 +685,7 @@ print("Phase 2 would train at a rate of", new_optimizer.param_groups[0]["lr"])
 # - `collate` makes a batch from some examples, and `accept_packed` lets the model read such a batch.
 # - `predict` gives both heads' logits for a batch.
 # - `give_a_head_start` chooses starting weights that make a short run learn sooner.
+# - `muon_for` says which layers get Muon, a faster optimizer than the usual AdamW. In `sample`, none does.
 #
 # The model is new, unless you set `model` to continue an existing one. It has position embeddings for phase 2 from
 # the start, although phase 1 uses only the first few.
@@ -684,14 +732,16 @@ def summed_loss(bert: PreTrainedModel, batch: Batch) -> dict[str, torch.Tensor]:
 run.record_task(pretraining.MaskedWordPredictor, make_example=make_example, collate=collate, predict=predict)
 
 # %% [markdown]
-# Each phase draws batches from its own windows, and gets its share of the steps.
+# Each phase draws batches from its own windows, and gets its share of the steps. The `laptop` preset makes 30% of
+# the tokens targets in training. That gives twice as many answers to learn from in a step that takes about a third
+# longer. Validation keeps to 15%, so that scores can be compared.
 
 # %%
 from trainbook.batches import Batches, PhasedBatches
 
 batches_by_phase = []
 for number, (phase, windows) in enumerate(zip(settings.phases, windows_by_phase, strict=True), start=1):
-    prepare = partial(make_example, windows=windows)  # from a window to an example
+    prepare = partial(make_example, windows=windows, share=settings.mlm_probability)  # from a window to an example
     batches_by_phase.append(Batches(windows, collate, phase.batch_size, (settings.seed, number), prepare=prepare))
 
 steps_by_phase = pretraining.plan_steps(settings, batches_by_phase)
@@ -707,8 +757,8 @@ plots.table(plan.rename(index=lambda index: f"phase {index + 1}"))
 
 # %% [markdown]
 # The *learning rate* sets how far the weights move in a step. In each phase it climbs from near zero for the
-# share of the steps in the column `warmup`. That is a *warm-up* that keeps the first steps from doing damage. It
-# then falls, so that the weights can settle.
+# share of the steps in the column `warmup`. This *warm-up* keeps the first steps from doing damage. It
+# then follows the phase's `schedule`. The last phase's always falls, so that the weights can settle.
 
 
 # %%
@@ -762,7 +812,7 @@ schedule = {  # the optimizer's other settings
 }
 bert = train(
     run, build_model, batches, summed_loss,
-    steps=steps, validate=validate, lower_is_better=True, schedule=schedule, rate_at=rate_at,
+    steps=steps, validate=validate, lower_is_better=True, schedule=schedule, rate_at=rate_at, muon_for=muon_for,
 )  # fmt: skip
 
 # %%
@@ -975,4 +1025,6 @@ if run.is_main:  # with several workers, only the first has written the model
 #   vocabulary by joining frequent neighbours, as we did.
 # - [Should You Mask 15% in Masked Language Modeling?](https://arxiv.org/abs/2202.08005) tests other shares, and
 #   questions the 80/10/10 rule.
+# - [Muon is Scalable for LLM Training](https://arxiv.org/abs/2502.16982) describes Muon, and the scaling that lets
+#   it share AdamW's learning rate.
 # - [Don't Stop Pretraining](https://arxiv.org/abs/2004.10964) measures the gain from continuing on your own text.

@@ -89,6 +89,7 @@ dropout = None  # None suits it to the number of epochs; 0 turns all of it off
 extra_dropout = None  # True also drops whole words and recurrent weights; None does past 5 epochs
 sampled_words = None  # how many words the softmax scores in training, or all
 optimizer = None  # adamw, with warm-up and decay; or sgd, whose rate is quartered when validation stalls
+weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
 bptt = None  # tokens of each stream of text per step, which is as far back as gradients reach
 batch_size = None  # streams of text that a step reads side by side, over all the workers
 learning_rate = None  # the peak rate
@@ -129,11 +130,12 @@ PRESETS: dict[str, tuple] = {
     "dropout":           (None,                 None,       0.4),
     "sampled_words":     (512,                  1024,       "all"),
     "optimizer":         ("adamw",              "adamw",    "adamw"),
+    "weight_averaging":  (0.0,                  0.15,       0.0),
     "bptt":              (32,                   32,         70),
     "batch_size":        (16,                   64,         80),
     "learning_rate":     (6e-3,                 6e-3,       3e-3),
     "epochs":            ("auto",               "auto",     150),
-    "auto_tokens":       (400_000,              8_400_000,  300_000_000),  # auto reads about this many tokens,
+    "auto_tokens":       (400_000,              16_800_000, 300_000_000),  # auto reads about this many tokens,
     "auto_epochs":       (12,                   16,         150),          # or fewer of a small text
     "max_eval_examples": ("all",                6,          "all"),
     "save_steps":        (1000,                 500,        1000),
@@ -177,7 +179,7 @@ from trainbook.word_lm import plots as word_plots
 kind = word_lm.model_kind(model, model_cls)  # LSTM, GRU or Transformer
 table = PRESETS | BY_KIND[kind]
 if optimizer == "sgd":
-    table["learning_rate"] = (SGD_RATES[kind],) * 3
+    table |= {"learning_rate": (SGD_RATES[kind],) * 3, "weight_averaging": (0.0,) * 3}
 if data in (None, "sample:python-docs"):  # test on this text's end, which is on a topic of its own
     table["hold_out"] = ("end",) * 3
 run = Run.from_notebook("word_lm", globals() | {"model": kind}, table, checks=word_lm.WordSettings)
@@ -813,11 +815,35 @@ def rate_at(step: int) -> float:
 
 
 # %% [markdown]
+# While the rate is high, each step overshoots a little, and the weights jump about around a better place that they
+# never settle in. The average of several steps' weights lies nearer to it. Here is one weight whose best value is
+# 1. Its gradient is noisy, as any batch's is.
+
+# %%
+noise = np.random.default_rng(0).normal(size=200)
+weight, average, history = 0.0, 0.0, []
+for step_noise in noise:
+    gradient = (weight - 1) + step_noise
+    weight -= 0.5 * gradient  # a step of training, at a high rate
+    average += 0.05 * (weight - average)  # the running average moves a twentieth of the way to the weight
+    history.append((weight, average))
+
+with plots.figure("One noisy weight, and its running average", size=(6, 2.4)) as (panel,):
+    panel.plot([weight for weight, _ in history], color=plots.GREY, linewidth=1, label="the weight")
+    panel.plot([average for _, average in history], color=plots.BLUE, label="its running average")
+    panel.set(title="The average stays near the best value, 1", xlabel="step", ylabel="value")
+    panel.legend(loc="lower right", ncols=2)
+
+# %% [markdown]
+# This is *weight averaging*. Training goes on from the weights themselves, but it is the average that we score and
+# keep. The `laptop` preset uses it, and has a good model long before its rate begins to fall.
+#
 # After each epoch, `train` measures the validation perplexity, and it returns the weights that did best.
 
 # %%
 from functools import partial
 
+average_over = settings.weight_averaging
 measure = partial(word_lm.measure_tokens, bptt=settings.bptt)  # reads a text, and applies a function to it
 
 
@@ -841,7 +867,7 @@ from trainbook.training import train
 
 lm = train(
     run, build_model, streams, summed_loss, steps=steps, validate=validate, lower_is_better=True,
-    schedule=schedule, rate_at=rate_at, stall_factor=stall_factor,
+    schedule=schedule, rate_at=rate_at, stall_factor=stall_factor, average_over=average_over,
 )  # fmt: skip
 
 # %%
@@ -1122,6 +1148,8 @@ if run.is_main:  # when several processes train together, only the first has wri
 # - [Regularizing and Optimizing LSTM Language Models](https://arxiv.org/abs/1708.02182) has weight dropout, and
 #   the sizes of `full`.
 # - [Improving Neural Language Models with a Continuous Cache](https://arxiv.org/abs/1612.04426) adds the cache.
+# - [Averaging Weights Leads to Wider Optima and Better Generalization](https://arxiv.org/abs/1803.05407) studies
+#   weight averaging.
 #
 # The next lesson, [bert_yelp](../text-classification/bert_yelp.ipynb), starts from a Transformer that has already
 # been trained.

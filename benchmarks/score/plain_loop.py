@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +17,7 @@ def plain_loop(
     run: Run,
     model: nn.Module,
     optimizers: Sequence[torch.optim.Optimizer],
-    rates: Sequence[float],
+    rates: np.ndarray,
     loss_at: Callable[[int], Tensor],
     validate: Callable[[], Mapping[str, float]],
     clock: Clock,

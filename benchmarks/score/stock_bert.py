@@ -43,10 +43,8 @@ def loss_at_targets(bert: Any, batch: Batch) -> Tensor:
 
 @dataclass(frozen=True)
 class StockBert:
-    """Each of `steps` and `learning_rates` is for one of the notebook's phases."""
-
-    steps: tuple[int, ...]
-    learning_rates: tuple[float, ...]
+    steps: tuple[int, ...]  # for each of the notebook's phases
+    learning_rate: float
 
     def prepare(self, parameters: dict[str, Any]) -> Notebook:
         return run_until_training("bert_pretraining", parameters)
@@ -62,11 +60,9 @@ class StockBert:
 
         lengths = [phase.length for phase in run.settings.phases]
         batches = PhasedBatches(list(map(batches_of, notebook["windows_by_phase"], lengths)), self.steps, 1)
-        rates = [
-            peak * np.interp(step, [-1, 0.06 * steps, steps], [0, 1, 0])
-            for steps, peak in zip(self.steps, self.learning_rates, strict=True)
-            for step in range(steps)
-        ]
+        steps = sum(self.steps)
+        corners = [-1, 0.03 * steps, steps - self.steps[-1], steps]  # as ours: it falls only in the last phase
+        rates = self.learning_rate * np.interp(range(steps), corners, [0, 1, 1, 0])
         scored = notebook["build_model"]().to(run.device)  # the notebook's form of it, which reads its validation
 
         def validate() -> dict[str, float]:
@@ -80,5 +76,7 @@ class StockBert:
         with clock.running():
             config = type(notebook["config"]).from_dict(notebook["config"].to_dict(), attn_implementation="sdpa")
             bert = torch.nn.Module.to(BertForPreTraining(config), run.device)
-            adamw = torch.optim.AdamW(bert.parameters(), betas=(0.9, 0.98), eps=1e-6, weight_decay=0.01, fused=True)
+            adamw = torch.optim.AdamW(
+                bert.parameters(), betas=(0.9, 0.98), eps=1e-6, weight_decay=0.01, fused=True
+            )
             plain_loop(run, bert, [adamw], rates, loss_at, validate, clock)

@@ -30,7 +30,9 @@ class StockClassifier:
 
     def train(self, notebook: Notebook, clock: Clock) -> None:
         run, collator = notebook["run"], DataCollatorWithPadding(notebook["tokenizer"])
-        rows = {name: notebook["tokens"][name].select_columns(["input_ids", "label"]) for name in notebook["tokens"]}
+        rows = {
+            name: notebook["tokens"][name].select_columns(["input_ids", "label"]) for name in notebook["tokens"]
+        }
         held_out = sorted(rows["validation"], key=lambda row: len(row["input_ids"]))
         truth, checks = [row["label"] for row in held_out], self.checks
 

@@ -28,7 +28,11 @@ class AdaptiveLstm(nn.Module):
         return self.backbone(self.read(words), state)
 
     def losses(self, features: Tensor, labels: Tensor) -> Tensor:
-        return -self.softmax(features.float(), self.rank[labels]).output
+        return -self.softmax(features, self.rank[labels]).output
+
+    def exact_losses(self, features: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):  # bf16 would round each loss
+            return self.losses(features.float(), labels)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class StockLstm:
 
         def validate() -> dict[str, float]:
             ids, most = text.ids["validation"], settings.max_eval_examples
-            return {"perplexity": np.exp(notebook["measure"](lm, ids, AdaptiveLstm.losses, most_passages=most).mean())}
+            losses = notebook["measure"](lm, ids, AdaptiveLstm.exact_losses, most_passages=most)
+            return {"perplexity": np.exp(losses.mean())}
 
         torch.manual_seed(settings.seed)
         with clock.running():

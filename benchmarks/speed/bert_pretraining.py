@@ -42,6 +42,10 @@ def entrants(arguments: Namespace, scratch: Path, kind: str = "paragraphs") -> E
     lines.write_text(_text_with_a_line_for(kind), encoding="utf-8")
     parameters = {"preset": arguments.preset, "data": lines, "output_dir": scratch / kind}
     parameters |= {"objective": "mlm", "line_by_line": True, "phases": [{"length": LENGTH}]}
+    # So that a step is the same work on both sides. `make bench-score` measures the preset's own choices.
+    parameters |= {"optimizer": "adamw", "mlm_probability": 0.15}
+    if arguments.preset == "laptop":
+        parameters["architecture"] = {"num_hidden_layers": 2}
     parameters["training_args"] = arguments.training_args
     notebook = run_until_training(
         "bert_pretraining", parameters | {"batch_size": BATCH_SIZE, "learning_rate": 1e-4}

@@ -79,7 +79,8 @@ class _WithLeadIn:
 
 def recipe_of(notebook: Notebook) -> dict[str, Any]:
     """What the notebook passes to `train` about its optimizer."""
-    return {name: notebook[name] for name in ("schedule", "rate_at", "learning_rate_of") if name in notebook}
+    names = ("schedule", "rate_at", "learning_rate_of", "muon_for", "average_over")
+    return {name: notebook[name] for name in names if name in notebook}
 
 
 @dataclass

@@ -150,6 +150,29 @@ def test_each_phase_starts_its_own_schedule_and_keeps_the_moments():
 
 
 @offline
+def test_laptop_masks_more_in_training_than_in_validation():
+    notebook = notebook_with(preset="laptop", data="sample:python-docs", max_steps=100)
+    trained_on = [notebook["batches"][step] for step in (0, 1, 40, 41, 98, 99)]
+    scored = [notebook["validation"][index] for index in range(len(notebook["validation"]))]
+    marks = notebook["tokenizer"].convert_tokens_to_ids(["[CLS]", "[SEP]", "[PAD]"])
+    for examples, share in ((trained_on, 0.3), (scored, 0.15)):
+        targets = sum(int((each["labels"] != -100).sum()) for each in examples)
+        words = sum((~np.isin(each["input_ids"], marks)).sum() for each in examples)
+        assert targets / words == pytest.approx(share, abs=0.025)
+
+
+@offline
+@pytest.mark.parametrize(
+    ("lengths", "filled"),
+    [([16], [(128, "linear")]), ([16, 600], [(128, "constant"), (8, "linear")])],
+)
+def test_fewer_phases_than_the_presets_still_end_on_a_falling_rate(lengths, filled):
+    phases = [{"length": length} for length in lengths]
+    settings = notebook_with(preset="laptop", data="sample:python-docs", phases=phases)["settings"]
+    assert [(phase.batch_size, phase.schedule) for phase in settings.phases] == filled
+
+
+@offline
 def test_an_epoch_of_lines_trains_on_every_line_once_and_on_no_blank_one(tiny_bert):
     lines = [f"line {number}" for number in range(70)]
     Path("train.txt").write_text("\n\n \n".join(lines))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 from benchmarks.notebook_cells import run_cells
 from tests.support.edits import BUILD, edited_copy, evaluation_of, predictions_of, scored_rows
@@ -27,6 +28,7 @@ NAMES = [
     "fine_tune_photos",
 ]  # fmt: skip
 SHORT = {"max_steps": 6, "save_steps": 2, "batch_size": 7, "max_eval_examples": 7}
+LAPTOP_PRETRAINING = SHORT | {"preset": "laptop", "data": "sample:python-docs", "vocab_size": 300}
 MAKE_RUNS = """
 import gc, json, os, shutil, sys
 import trainbook
@@ -80,6 +82,7 @@ def made(release, parameters, tmp_path_factory, lively_bert, short_text):
             parameters["bert_pretraining"] | {"data": short_text} | {"output_dir": "whole/one document"},
         )
     ]
+    orders += [("bert_pretraining", LAPTOP_PRETRAINING | {"output_dir": "whole/laptop"})]
     guessed = table_of(100, [-1, 0, "0.50", 2]).assign(why=[f"since it was day {n}" for n in range(100)])
     guessed.assign(claim=guessed.pop("text") + " is not true").to_csv(folder / "guessed.csv", index=False)
     orders += [("bert_yelp", own | {"data": "guessed.csv", "output_dir": "whole/guessed"})]
@@ -123,7 +126,8 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "bert_yelp"])
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
-    own = parameters[name] | ({"hold_out": "end"} if name == "word_lm" else {})  # its text is a single file
+    as_before = {"hold_out": "end", "weight_averaging": 0}  # its text is a single file, and so its preset laptop
+    own = parameters[name] | (as_before if name == "word_lm" else {})
     run_cells(name, own | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training(f"killed/{name}", f"whole/{name}")
@@ -137,6 +141,21 @@ def test_a_killed_run_of_a_recipe_that_has_changed_resumes_with_the_released_not
     run_cells(released(release, "bert_yelp"), own, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training("killed/bert_yelp", "whole/bert_yelp")
+
+
+def test_a_killed_run_does_not_begin_to_average_its_weights(parameters, runs):
+    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+        run_cells("word_lm", parameters["word_lm"] | {"hold_out": "end", "output_dir": "killed/word_lm"})
+
+
+def test_a_laptop_pretraining_is_refused_until_it_has_the_changelogs_values(runs):
+    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+        run_cells("bert_pretraining", LAPTOP_PRETRAINING | {"output_dir": "killed/laptop"})
+    earlier_values = yaml.safe_load((ROOT / "CHANGELOG.md").read_text().split("```yaml")[-1].split("```")[0])
+    for folder in ("killed/laptop", "whole/laptop"):
+        run_cells("bert_pretraining", LAPTOP_PRETRAINING | earlier_values | {"output_dir": folder})
+    assert_same_training("killed/laptop", "whole/laptop")
+    assert Path("whole/laptop/task.py").exists()
 
 
 def test_a_killed_run_whose_splits_would_now_differ_resumes_with_the_released_notebook(release, runs):

@@ -4,7 +4,6 @@ from transformers import AutoModelForSequenceClassification, default_data_collat
 
 from benchmarks.notebook_cells import run_until_training
 from benchmarks.speed.stock import StockTraining
-from benchmarks.time_to_score import GOALS, measure
 from benchmarks.untrained_models import encoder_config
 
 pytestmark = pytest.mark.offline
@@ -31,17 +30,6 @@ def test_a_stock_rival_keeps_its_precision_in_every_round(precision, dtype):
     for seed in range(3):
         assert rival(seed) > 0
     assert seen == [dtype] * 9  # a lead-in and two timed steps a round
-
-
-def test_the_way_to_a_score_ends_at_the_first_check_that_passes(tiny_bert):
-    goal = GOALS["bert_yelp"]._replace(score=0, check_every=2)
-    assert " after 2 steps " in measure("bert_yelp", goal, {"model": tiny_bert, "max_steps": 5})
-
-
-def test_a_score_that_is_never_reached_is_reported_as_missed(short_text):
-    goal = GOALS["word_lm"]._replace(score=1, check_every=2)
-    report = measure("word_lm", goal, {"data": short_text, "batch_size": 2, "max_steps": 5})
-    assert report.startswith("word_lm does not reach 1 in its 5 steps")
 
 
 def test_a_benchmark_gets_what_the_training_cell_sets_before_it_trains(tiny):

@@ -136,7 +136,8 @@ class Task:
         if name not in self.code:
             raise TrainbookError(
                 f"{self.folder.path} was saved without its notebook's `{name}`, which scoring needs. To add it, "
-                "run today's notebook with that output_dir and the run's own parameters. Nothing will be trained."
+                "run today's notebook with that output_dir and the run's own parameters. Nothing will be trained. "
+                "If it used the laptop preset, CHANGELOG.md has the earlier values to give too."
             )
         return self.code[name]
 

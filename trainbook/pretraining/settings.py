@@ -85,6 +85,7 @@ class PretrainingSettings(Settings):
     line_by_line: bool = False
     mlm_probability: Annotated[float, Field(gt=0, le=1)] = 0.15
     whole_word_masking: bool = False
+    optimizer: Literal["adamw", "muon"] = "adamw"
     vocab_size: Annotated[int, Field(ge=100)]
     architecture: Annotated[dict[str, Any], FromText]
     head_start: bool
@@ -149,7 +150,7 @@ class PretrainingSettings(Settings):
 
 
 def _filled_phases(given: Any, presets: Sequence[Phase]) -> list[Phase]:
-    """A phase takes what it lacks from the preset's phase of its number, or from the last."""
+    """A phase takes what it lacks from the preset's phase of its number. The last of several takes the last's."""
     if not isinstance(given, list | tuple) or not given or not all(isinstance(phase, dict) for phase in given):
         raise TrainbookError(
             f"Parameter phases cannot be {given!r}: it should be a list of one or more phases, as in "
@@ -161,7 +162,10 @@ def _filled_phases(given: Any, presets: Sequence[Phase]) -> list[Phase]:
     for number, phase in enumerate(given, start=1):
         if unknown := [name for name in phase if name not in Phase.model_fields]:
             raise unknown_name(f"key of phase {number}:", str(unknown[0]), Phase.model_fields)
-        values = presets[min(number, len(presets)) - 1].model_dump(exclude={"share"}) | phase
+        is_last = number == len(given)
+        like = presets[-1] if is_last and number > 1 else presets[min(number, len(presets)) - 1]
+        ending = {"schedule": presets[-1].schedule} if is_last else {}  # a run must end with its rate lowered
+        values = like.model_dump(exclude={"share"}) | ending | phase
         try:
             phases.append(Phase(**values))
         except ValidationError as error:

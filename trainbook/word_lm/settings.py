@@ -52,6 +52,7 @@ class WordSettings(Settings):
     extra_dropout: bool | None = None
     sampled_words: PositiveInt | Literal["all"]
     optimizer: Literal["adamw", "sgd"]
+    weight_averaging: Annotated[float, Field(ge=0, le=1)] = 0
     bptt: PositiveInt
     prompt: str | None = None
     temperature: NonNegativeFloat = 0.8
