@@ -47,7 +47,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         text = Path(scratch, "tenth.txt")
         text.write_text("".join(line or "\n" for line in lines[: len(lines) // 10]), encoding="utf-8")
-        parameters |= {"data": text, "epochs": EPOCHS, "hold_out": "end"}
+        parameters |= {"data": text, "epochs": EPOCHS, "hold_out": "end", "weight_averaging": 0}
         for number, (name, change) in enumerate(CHANGES.items()):
             parameters |= change | {"output_dir": Path(scratch, str(number))}
             print(

@@ -32,10 +32,10 @@
 # preset reads Wikipedia articles by default, but its figures below are for the Portuguese works of Machado de
 # Assis.
 #
-# | preset | trains | on 2 CPU cores | loss in nats | unigram |
+# | preset | trains | time and memory | loss in nats | unigram |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 2 layers on Python's language reference | 57 s, 1.2 GB | 5.51 | 5.91 |
-# | `laptop` | 2 layers on 13 MB of text | 11 min, 3.5 GB | **4.35** | 6.83 |
+# | `laptop` | 4 layers on 13 MB of text | 31 min on one core, 4.5 GB | **3.83** | 6.83 |
 # | `full` | the original 12 layers on English Wikipedia | needs GPUs for days | not measured here | |
 
 # %% tags=["install", "hide-input"]
@@ -851,10 +851,10 @@ plots.table(pd.DataFrame(scores).T)
 # - `pair_accuracy` is the share of pairs that it judged rightly, where a coin gets 0.5. The saved run has not
 #   learned sentence order, and with only 28 validation pairs its figure can stray from 0.5 by luck.
 #
-# More text and more steps give much more. This is the `laptop` preset on the works of Machado de Assis, with a
-# long phase of 512 tokens, where the loss ends at 4.35 against the unigram's 6.83, and `pair_accuracy` at 0.65.
-# After phase 1 alone, this model is even worse than the unigram beyond position 32, because it is confidently
-# wrong there. The final test of any pretraining, though, is how well the model fine-tunes.
+# More text and more steps give much more. This is the `laptop` preset on the works of Machado de Assis, where the
+# loss ends at 3.83 against the unigram's 6.83. Each of its three phases teaches the positions that it reaches, and
+# leaves the later ones no better than the unigram. The final test of any pretraining, though, is how well the
+# model fine-tunes.
 #
 # ![Validation loss by position after each phase](figures/bert_pretraining_laptop.png)
 #

@@ -30,13 +30,13 @@
 # better: a model at 100 is as unsure as if it chose among 100 equally likely words. The score to beat is that of
 # a *5-gram*, which only counts what followed the last four words. A *cache* is an extra that favours recent words.
 #
-# | preset | trains | on 2 CPU cores | validation perplexity | 5-gram |
+# | preset | trains | time and memory | validation perplexity | 5-gram |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | a small LSTM on 51,000 tokens | 43 s, 0.9 GB | 72 | 77 |
-# | `laptop` | an LSTM on WikiText-2's 2 million | 8 min, 2.4 GB | **105**; with a cache, 73 | 239 |
+# | `laptop` | an LSTM on WikiText-2's 2 million | 56 min on one core, 2.3 GB | **94**; with a cache, 68 | 243 |
 # | `full` | a large LSTM, for far longer | needs a GPU | not measured here; published, on test: 65.6 | |
 #
-# The times are from a CPU with native bf16, a fast 16-bit arithmetic.
+# That `laptop` run had no native bf16, a fast 16-bit arithmetic. A CPU that has it takes well under half as long.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.
@@ -86,7 +86,7 @@ pre_norm = None  # Transformer: True normalizes what enters each layer, False wh
 
 # Training
 dropout = None  # None suits it to the number of epochs; 0 turns all of it off
-extra_dropout = None  # True also drops whole words and recurrent weights; None does past 5 epochs
+extra_dropout = None  # True also drops whole words and recurrent weights; None does in a long run
 sampled_words = None  # how many words the softmax scores in training, or all
 optimizer = None  # adamw, with warm-up and decay; or sgd, whose rate is quartered when validation stalls
 weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
@@ -757,13 +757,15 @@ def summed_loss(lm: Any, batch: Batch) -> tuple[Tensor, Tensor | None]:
 
 # %% [markdown]
 # A model that rereads a text starts to memorize it, and gets worse on new text. That is *overfitting*. So we use
-# more dropout for more epochs, and past five we add weight and word dropout.
+# more dropout for more epochs, and past five we add weight and word dropout. *Weight averaging*, which we come to
+# shortly, also holds overfitting back, so with it we wait until past eight.
 
 # %%
 passes = steps / streams.steps_per_epoch
 suited_rate = round(min(0.1 * math.log2(max(passes, 1)), 0.5), 2)  # 0.1 for each doubling of the epochs
 dropout_rate = suited_rate if settings.dropout is None else settings.dropout
-uses_extra = passes > 5 if settings.extra_dropout is None else settings.extra_dropout
+is_long_run = passes > (8 if settings.weight_averaging else 5)
+uses_extra = is_long_run if settings.extra_dropout is None else settings.extra_dropout
 extra_rate = dropout_rate * uses_extra
 
 backbone_options: dict[str, Any] = {
@@ -944,7 +946,7 @@ word_plots.score_table({"5-gram": baseline, kind: metrics, f"{kind} and cache": 
 # than its validation text, for both models, so compare only within one split. The last row adds the cache, which
 # favours recently used words and is no part of the saved model. With the `laptop` preset's 2 million tokens, the
 # LSTM leaves the 5-gram far behind. (The curve below is measured on a part of the validation text, so it ends a
-# little under the final 105.)
+# little under the final 94.)
 #
 # ![The LSTM's perplexity on WikiText-2 by epoch, and its learning rate](figures/word_lm_laptop.png)
 #

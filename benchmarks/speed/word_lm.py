@@ -84,6 +84,7 @@ def measure(arguments: Namespace, scratch: Path) -> dict[str, float]:
         "bptt": BPTT,
     }
     parameters = {"data": data, "output_dir": scratch, "dropout": DROPOUT, "extra_dropout": False}
+    parameters["weight_averaging"] = 0  # so that a step is the same work on both sides
     notebook = run_until_training("word_lm", parameters | sizes | {"training_args": arguments.training_args})
     run, streams, words = notebook["run"], notebook["streams"], len(notebook["vocabulary"])
     print(f"{data}, {words:,} words, {run.precision}; tokens a second:")

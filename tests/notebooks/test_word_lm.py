@@ -171,6 +171,14 @@ def test_dropout_zero_turns_off_the_extra_kinds_too(notebook_with):
         assert (lm.body.layers[0].weight_hh_l0.grad == 0).any() == varies
 
 
+@pytest.mark.parametrize(
+    ("epochs", "averaging", "has_extra"), [(5, 0, False), (6, 0, True), (8, 0.15, False), (9, 0.15, True)]
+)
+def test_averaged_weights_put_off_the_extra_dropout(epochs, averaging, has_extra, notebook_with):
+    notebook = notebook_with(epochs=epochs, weight_averaging=averaging, extra_dropout=None, dropout=None)
+    assert (notebook["build_model"]().word_dropout.p > 0) == has_extra
+
+
 @pytest.mark.parametrize("rate", [300, 10_000], ids=["a huge perplexity", "an infinite one"])
 def test_a_rate_that_ruins_the_model_is_called_diverged(rate, notebook_with):
     with pytest.raises(TrainbookError, match="training diverged"):
