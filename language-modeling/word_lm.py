@@ -36,7 +36,7 @@
 # | `laptop` | an LSTM on WikiText-2's 2 million | 56 min on one core, 2.3 GB | **94**; with a cache, 68 | 243 |
 # | `full` | a large LSTM, for far longer | needs a GPU | not measured here; published, on test: 65.6 | |
 #
-# That `laptop` run had no native bf16, a fast 16-bit arithmetic. A CPU that has it takes well under half as long.
+# That `laptop` run had no native bf16, a fast 16-bit arithmetic. A CPU that has it takes less than half as long.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.
@@ -818,8 +818,8 @@ def rate_at(step: int) -> float:
 
 # %% [markdown]
 # While the rate is high, each step overshoots a little, and the weights jump about around a better place that they
-# never settle in. The average of several steps' weights lies nearer to it. Here is one weight whose best value is
-# 1. Its gradient is noisy, as any batch's is.
+# never settle in. The average of several steps' weights lies nearer to it. Here is one weight, with a best value
+# of 1. Its gradient is noisy, as any batch's is.
 
 # %%
 noise = np.random.default_rng(0).normal(size=200)
@@ -838,7 +838,7 @@ with plots.figure("One noisy weight, and its running average", size=(6, 2.4)) as
 
 # %% [markdown]
 # This is *weight averaging*. Training goes on from the weights themselves, but it is the average that we score and
-# keep. The `laptop` preset uses it, and has a good model long before its rate begins to fall.
+# keep. The `laptop` preset uses it, and so has a good model while its rate is still high.
 #
 # After each epoch, `train` measures the validation perplexity, and it returns the weights that did best.
 
