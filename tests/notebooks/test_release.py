@@ -83,6 +83,7 @@ def made(release, parameters, tmp_path_factory, lively_bert, short_text):
         )
     ]
     orders += [("bert_pretraining", LAPTOP_PRETRAINING | {"output_dir": "whole/laptop"})]
+    orders += [("word_lm", parameters["word_lm"] | {"preset": "sample", "output_dir": "whole/sample words"})]
     guessed = table_of(100, [-1, 0, "0.50", 2]).assign(why=[f"since it was day {n}" for n in range(100)])
     guessed.assign(claim=guessed.pop("text") + " is not true").to_csv(folder / "guessed.csv", index=False)
     orders += [("bert_yelp", own | {"data": "guessed.csv", "output_dir": "whole/guessed"})]
@@ -123,12 +124,10 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
     assert score == pytest.approx(results_of(made / "whole" / name)["metrics"][headline])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "bert_yelp"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("bert_yelp", "word_lm")])
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
-    as_before = {"hold_out": "end", "weight_averaging": 0}  # its text is a single file, and so its preset laptop
-    own = parameters[name] | (as_before if name == "word_lm" else {})
-    run_cells(name, own | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
+    run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training(f"killed/{name}", f"whole/{name}")
 
@@ -143,9 +142,15 @@ def test_a_killed_run_of_a_recipe_that_has_changed_resumes_with_the_released_not
     assert_same_training("killed/bert_yelp", "whole/bert_yelp")
 
 
-def test_a_killed_run_does_not_begin_to_average_its_weights(parameters, runs):
-    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
-        run_cells("word_lm", parameters["word_lm"] | {"hold_out": "end", "output_dir": "killed/word_lm"})
+def test_a_killed_word_lm_resumes_only_with_the_recipe_that_it_began_with(parameters, runs):
+    laptop = parameters["word_lm"] | {"hold_out": "end"}  # its text is a single file
+    sample = laptop | {"preset": "sample", "output_dir": "killed/sample words"}
+    for changed in (laptop | {"output_dir": "killed/word_lm"}, sample | {"weight_averaging": 0.15}):
+        with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+            run_cells("word_lm", changed)
+    run_cells("word_lm", sample, output=(printed := io.StringIO()))
+    assert "Resuming from checkpoint-4" in printed.getvalue()
+    assert_same_training("killed/sample words", "whole/sample words")
 
 
 def test_a_laptop_pretraining_is_refused_until_it_has_the_changelogs_values(runs):
