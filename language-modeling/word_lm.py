@@ -33,10 +33,11 @@
 # | preset | trains | time and memory | validation perplexity | 5-gram |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | a small LSTM on 51,000 tokens | 43 s, 0.9 GB | 72 | 77 |
-# | `laptop` | an LSTM on WikiText-2's 2 million | 56 min on one core, 2.3 GB | **94**; with a cache, 68 | 243 |
+# | `laptop` | an LSTM on WikiText-2's 2 million | 18 min on one core, 2.3 GB | **95**; with a cache, 69 | 243 |
 # | `full` | a large LSTM, for far longer | needs a GPU | not measured here; published, on test: 65.6 | |
 #
-# That `laptop` run had no native bf16, a fast 16-bit arithmetic. A CPU that has it takes less than half as long.
+# The times are from a CPU with native bf16, a fast 16-bit arithmetic. One without it takes about three times as
+# long.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.
@@ -87,6 +88,7 @@ pre_norm = None  # Transformer: True normalizes what enters each layer, False wh
 # Training
 dropout = None  # None suits it to the number of epochs; 0 turns all of it off
 extra_dropout = None  # True also drops whole words and recurrent weights; None does in a long run
+rising_dropout = None  # True starts without dropout and raises it; None does in laptop, unless you set dropout
 sampled_words = None  # how many words the softmax scores in training, or all
 optimizer = None  # adamw, with warm-up and decay; or sgd, whose rate is quartered when validation stalls
 weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
@@ -128,6 +130,7 @@ PRESETS: dict[str, tuple] = {
     "tied":              (True,                 True,       True),
     "pre_norm":          (True,                 True,       True),
     "dropout":           (None,                 None,       0.4),
+    "rising_dropout":    (False,                True,       False),
     "sampled_words":     (512,                  1024,       "all"),
     "optimizer":         ("adamw",              "adamw",    "adamw"),
     "weight_averaging":  (0.0,                  0.15,       0.0),
@@ -180,6 +183,8 @@ kind = word_lm.model_kind(model, model_cls)  # LSTM, GRU or Transformer
 table = PRESETS | BY_KIND[kind]
 if optimizer == "sgd":
     table |= {"learning_rate": (SGD_RATES[kind],) * 3, "weight_averaging": (0.0,) * 3}
+if dropout is not None or optimizer == "sgd" or kind == "Transformer":
+    table["rising_dropout"] = (False,) * 3
 if data in (None, "sample:python-docs"):  # test on this text's end, which is on a topic of its own
     table["hold_out"] = ("end",) * 3
 run = Run.from_notebook("word_lm", globals() | {"model": kind}, table, checks=word_lm.WordSettings)
@@ -840,6 +845,20 @@ with plots.figure("One noisy weight, and its running average", size=(6, 2.4)) as
 # This is *weight averaging*. Training goes on from the weights themselves, but it is the average that we score and
 # keep. The `laptop` preset uses it, and so has a good model while its rate is still high.
 #
+# `laptop` has one more refinement. In the first epoch every word is new to the model, so there is nothing to
+# overfit yet, and dropout only slows it down. The need for dropout grows with each rereading. So we multiply its
+# rate by a factor that starts at 0, passes 1 halfway through the run, and stops at 1.5.
+
+
+# %%
+def rising_factor(step: int) -> float:
+    progress = step / steps  # from 0 to 1
+    return min(2 * progress, 1.5)
+
+
+dropout_factor_at = rising_factor if settings.rising_dropout else None
+
+# %% [markdown]
 # After each epoch, `train` measures the validation perplexity, and it returns the weights that did best.
 
 # %%
@@ -869,7 +888,8 @@ from trainbook.training import train
 
 lm = train(
     run, build_model, streams, summed_loss, steps=steps, validate=validate, lower_is_better=True,
-    schedule=schedule, rate_at=rate_at, stall_factor=stall_factor, average_over=average_over,
+    schedule=schedule, rate_at=rate_at, stall_factor=stall_factor,
+    average_over=average_over, dropout_factor_at=dropout_factor_at,
 )  # fmt: skip
 
 # %%
@@ -946,7 +966,7 @@ word_plots.score_table({"5-gram": baseline, kind: metrics, f"{kind} and cache": 
 # than its validation text, for both models, so compare only within one split. The last row adds the cache, which
 # favours recently used words and is no part of the saved model. With the `laptop` preset's 2 million tokens, the
 # LSTM leaves the 5-gram far behind. (The curve below is measured on a part of the validation text, so it ends a
-# little under the final 94.)
+# little under the final 95.)
 #
 # ![The LSTM's perplexity on WikiText-2 by epoch, and its learning rate](figures/word_lm_laptop.png)
 #

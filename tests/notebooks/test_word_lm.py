@@ -179,6 +179,16 @@ def test_averaged_weights_put_off_the_extra_dropout(epochs, averaging, has_extra
     assert (notebook["build_model"]().word_dropout.p > 0) == has_extra
 
 
+@pytest.mark.parametrize(
+    ("given", "rises"),
+    [({}, True), ({"dropout": 0.2}, False), ({"dropout": 0.2, "rising_dropout": True}, True),
+     ({"model": "Transformer"}, False), ({"preset": "sample"}, False)],
+)  # fmt: skip
+def test_dropout_rises_in_laptop_unless_its_rate_is_given(given, rises, notebook_with):
+    factor_at = notebook_with(**{"preset": "laptop", "dropout": None, "max_steps": 8} | given)["dropout_factor_at"]
+    assert (factor_at and list(map(factor_at, (0, 4, 7)))) == ([0, 1, 1.5] if rises else None)
+
+
 @pytest.mark.parametrize("rate", [300, 10_000], ids=["a huge perplexity", "an infinite one"])
 def test_a_rate_that_ruins_the_model_is_called_diverged(rate, notebook_with):
     with pytest.raises(TrainbookError, match="training diverged"):

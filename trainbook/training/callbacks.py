@@ -54,6 +54,24 @@ class FollowRates(TrainerCallback):
             group["lr"] = rate * (group["initial_lr"] / args.learning_rate)
 
 
+class FollowDropout(TrainerCallback):
+    """Scale each dropout's rate by `factor_at(step)` during a step, and leave it as it was built between steps."""
+
+    HIGHEST_RATE = 0.9
+
+    def __init__(self, model: torch.nn.Module, factor_at: Callable[[int], float]) -> None:
+        self.rates = {module: module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)}
+        self.factor_at = factor_at
+
+    def on_step_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        for module, rate in self.rates.items():
+            module.p = min(rate * self.factor_at(state.global_step), self.HIGHEST_RATE)
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        for module, rate in self.rates.items():
+            module.p = rate
+
+
 class PlanPauses(TrainerCallback):
     """Decide which steps validate, save and log. Only those read from the device, and so wait for a GPU."""
 

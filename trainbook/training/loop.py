@@ -55,6 +55,7 @@ def train(
     learning_rate_of: Callable[[str], float] | None = None,
     muon_for: Callable[[str], bool] | None = None,
     average_over: float = 0,
+    dropout_factor_at: Callable[[int], float] | None = None,
 ) -> Model:
     """Train a new model from `build_model`, and return it in fp32 with its best weights on validation.
 
@@ -71,6 +72,7 @@ def train(
     `muon_for(parameter_name)` picks the layers whose matrices or filters move by Muon, in place of AdamW.
     With `average_over`, a share such as 0.1, what is validated and returned is a running average of the weights
     over about that share of the steps so far.
+    `dropout_factor_at(step)` multiplies the rate of each `nn.Dropout` in that step, up to a rate of 0.9.
     """
     run.cells.refuse_stale()
     run.steps = steps = plan_steps(run.settings, batches, auto_epochs) if steps is None else steps
@@ -88,7 +90,8 @@ def train(
         name for name, weight in model.named_parameters() if muon_for and muon_for(name) and weight.ndim > 1
     ]
     # Each of these joins the recipe only when it is used, so that a run without it keeps its signature.
-    extras = {"muon": by_muon, "average_over": average_over}
+    dropout_factors = dropout_factor_at and recipe.sample_rates(dropout_factor_at, steps)
+    extras = {"muon": by_muon, "average_over": average_over, "dropout_factors": dropout_factors}
     extras = {name: value for name, value in extras.items() if value}
     if not run.options.get("fp16") and (precision := safe_precision(model, run.precision)) != run.precision:
         say(f"This model's numbers are too large for {run.precision}, so it trains in {precision}.")
@@ -136,6 +139,8 @@ def train(
                 trainer.add_callback(average)
             if rate_at:
                 trainer.add_callback(callbacks.FollowRates(best, rate_at, stall_factor))
+            if dropout_factor_at:
+                trainer.add_callback(callbacks.FollowDropout(model, dropout_factor_at))
             weights = _fit(run, trainer, best, start, keep, log_every)
         del trainer, best, average  # and with them the optimizer's state, to make room for the whole model
         gc.collect()  # which reference cycles would otherwise keep

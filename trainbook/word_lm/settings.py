@@ -50,6 +50,7 @@ class WordSettings(Settings):
     tied: bool
     pre_norm: bool
     extra_dropout: bool | None = None
+    rising_dropout: bool = False
     sampled_words: PositiveInt | Literal["all"]
     optimizer: Literal["adamw", "sgd"]
     weight_averaging: Annotated[float, Field(ge=0, le=1)] = 0
