@@ -29,10 +29,10 @@
 # the choice of images. Logistic regression is a much simpler method, there for comparison. The times are from a
 # CPU with native bf16, a fast 16-bit number format.
 #
-# | preset | trains | on 2 CPU cores | test accuracy (95% interval) | logistic regression |
+# | preset | trains | time and memory | test accuracy (95% interval) | logistic regression |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | a small network on scikit-learn's digits | 46 s, 0.9 GB | 0.996 (0.979 to 0.999) | 0.963 |
-# | `laptop` | the same on Fashion-MNIST's clothes | 11 min, 1.4 GB | **0.942** (0.937 to 0.946) | 0.843 |
+# | `laptop` | the same on Fashion-MNIST | 14 min on one core, 1.1 GB | **0.944** (0.939 to 0.948) | 0.845 |
 # | `full` | a larger network, for far longer | needs a GPU | not measured here | |
 
 # %% tags=["install", "hide-input"]
@@ -69,6 +69,9 @@ model = None  # the network's size: small or wide
 dropout = None  # the share of features hidden from the last layer in training; None is 0
 # Training and scoring
 seed = 0  # decides the splits, the order of the images, their augmentation and the first weights
+warm_up = None  # the share of the steps over which the learning rate climbs to its peak
+optimizer = None  # adamw; or muon, which moves most of the filters by Muon
+weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
 max_steps = None  # replaces epochs; 0 scores the network without training it
 save_steps = None  # steps between checkpoints
 max_eval_examples = None  # a seeded subset of this size for validation and for test, or all
@@ -98,16 +101,19 @@ DIGITS, FASHION = "sample:digits", "zalando-datasets/fashion_mnist"
 WIDTHS = {"small": [32, 64, 128], "wide": [128, 256, 512]}  # the channels of each stage
 # fmt: off
 PRESETS = {
-    #                 sample   laptop     full
-    "data":          (DIGITS,  FASHION,   FASHION),
-    "model":         ("small", "small",   "wide"),
-    "image_size":    (16,      28,        28),
-    "batch_size":    (64,      128,       128),
-    "learning_rate": (3e-3,    3e-3,      2e-3),
-    "epochs":        ("auto",  "auto",    "auto"),
-    "auto_images":   (25_000,  1_540_000, 11_000_000),  # auto shows the network about this many images,
-    "auto_epochs":   (20,      200,       200),  # in at most this many epochs
-    "save_steps":    (200,     1000,      5000),
+    #                    sample   laptop     full
+    "data":             (DIGITS,  FASHION,   FASHION),
+    "model":            ("small", "small",   "wide"),
+    "image_size":       (16,      28,        28),
+    "batch_size":       (64,      128,       128),
+    "learning_rate":    (3e-3,    3e-3,      2e-3),
+    "warm_up":          (0.2,     0.02,      0.2),
+    "optimizer":        ("adamw", "muon",    "adamw"),
+    "weight_averaging": (0.0,     0.15,      0.0),
+    "epochs":           ("auto",  "auto",    "auto"),
+    "auto_images":      (25_000,  1_540_000, 11_000_000),  # auto shows the network about this many images,
+    "auto_epochs":      (20,      200,       200),  # in at most this many epochs
+    "save_steps":       (200,     1000,      5000),
 }
 # fmt: on
 
@@ -132,9 +138,10 @@ from trainbook.images import plots as image_plots
 from trainbook.images import read_labelled_images
 from trainbook.predicting.images import ImageClassifier, find_images, predict_images
 from trainbook.run import Run
-from trainbook.settings import at_least
+from trainbook.settings import at_least, between
 
 allowed = {"model": list(WIDTHS), "image_size": at_least(8), "colour": bool, "flip": bool}
+allowed |= {"warm_up": between(0.0, 1.0), "optimizer": ["adamw", "muon"], "weight_averaging": between(0.0, 1.0)}
 run = Run.from_notebook("cnn_fashion_mnist", globals(), PRESETS, allowed)
 settings = run.settings
 in_colour = settings.data not in (DIGITS, FASHION) if settings.colour is None else settings.colour
@@ -673,8 +680,8 @@ print(f"Untrained, the loss is {guess:.2f}. An even guess would have {np.log(len
 #
 # Large steps make quick progress, but keep overshooting the best weights. A *schedule* changes the learning rate
 # as training goes on. In this *one-cycle* schedule it starts small, while the weights are still random, and
-# climbs to its peak over the first fifth of the steps, the *warm-up*. It then falls to zero, so that the weights
-# settle. You will see it drawn after training.
+# climbs to its peak during the *warm-up*, which by default is the first fifth of the steps. It then falls to zero,
+# so that the weights settle. You will see it drawn after training.
 
 # %%
 from trainbook.images import plan_steps
@@ -683,9 +690,32 @@ steps = plan_steps(settings, batches)
 
 
 def rate_at(step: int) -> float:
-    # Straight lines through three points: 4% of the peak at the start, all of it a fifth of the way, then 0.
-    share_of_peak = float(np.interp(step, [0, 0.2 * steps, steps], [0.04, 1, 0]))
+    # Straight lines through three points: 4% of the peak at the start, all of it after the warm-up, then 0.
+    share_of_peak = float(np.interp(step, [0, settings.warm_up * steps, steps], [0.04, 1, 0]))
     return settings.learning_rate * share_of_peak
+
+
+# %% [markdown]
+# ### A good network sooner (optional)
+#
+# A first reading can run this cell without reading it. Under this schedule, the network is at its best only near
+# the end, once the steps have become small. The `laptop` preset shortens the wait with a brief warm-up and two
+# more methods, which later lessons take apart:
+#
+# - While the steps are large, the weights jump about around a good place. *Weight averaging* scores and keeps the
+#   average of the latest steps' weights, which lies nearer to it. See
+#   [word_lm](../language-modeling/word_lm.ipynb).
+# - *Muon* is another optimizer. Where AdamW sizes the move of each weight alone, Muon looks at a whole layer, and
+#   keeps a few strong patterns in its gradient from drowning out the rest. See
+#   [bert_pretraining](../language-modeling/bert_pretraining.ipynb).
+
+
+# %%
+def moves_by_muon(name: str) -> bool:
+    """Muon takes the inner filters. AdamW keeps the first ones, the gains, the biases and the head."""
+    is_filter = name.startswith("stages") and name.endswith("weight")  # such as stages.1.3.first.weight
+    reads_pixels = name == "stages.0.0.weight"
+    return settings.optimizer == "muon" and is_filter and not reads_pixels
 
 
 # %% [markdown]
@@ -722,8 +752,9 @@ def validate(network: Network) -> dict[str, float]:
 
 adamw = {"weight_decay": 0.04, "adam_beta2": 0.99}
 network = train(
-    run, build_model, batches, summed_loss, steps=steps, validate=validate, rate_at=rate_at, schedule=adamw
-)
+    run, build_model, batches, summed_loss, steps=steps, validate=validate, rate_at=rate_at, schedule=adamw,
+    muon_for=moves_by_muon, average_over=settings.weight_averaging,
+)  # fmt: skip
 
 # %%
 plots.training_curves(run.log())
@@ -760,8 +791,8 @@ plots.confusion(truth, {"network": predicted, "logistic regression": linear["tes
 
 # %% [markdown]
 # Digits are easy for both methods. The `laptop` preset shows a wider gap, on Fashion-MNIST's 10,000 test images
-# of clothes. Both find shirts the hardest, but the network gets 790 of the 1,000 right and logistic regression
-# 557.
+# of clothes. Both find shirts the hardest, but the network gets 817 of the 1,000 right and logistic regression
+# 571.
 #
 # ![Confusion matrices of the network and of logistic regression on clothes](figures/cnn_fashion_mnist_laptop.png)
 #

@@ -26,7 +26,7 @@ print(json.dumps([network.eval().classify(Image.open(path)) for path in paths]))
 
 
 def test_own_images_give_a_network_that_runs_alike_without_trainbook(few_pictures):
-    run_cells(NAME, {"data": few_pictures, "max_steps": 30, "output_dir": "run"})
+    run_cells(NAME, {"data": few_pictures, "max_steps": 30, "warm_up": 0.2, "output_dir": "run"})
     results = results_of("run")
     assert (results["settings"]["preset"], results["metrics"]["accuracy"]) == ("laptop", 1)
     rates = [line["learning_rate"] / results["settings"]["learning_rate"] for line in log_of("run")]
@@ -36,6 +36,14 @@ def test_own_images_give_a_network_that_runs_alike_without_trainbook(few_picture
     assert [next(iter(each.items())) for each in reloaded] == [
         (row["predicted"], pytest.approx(row["confidence"], abs=1e-3)) for row in expected
     ]
+
+
+@pytest.mark.parametrize(("preset", "count"), [("laptop", 8), ("sample", 0)])
+def test_muon_has_every_convolutions_filters_but_the_first_in_laptop_alone(preset, count, few_pictures):
+    notebook = run_until_training(NAME, {"data": few_pictures, "preset": preset})
+    weights = dict(notebook["build_model"]().named_parameters())
+    chosen = [weights[name].shape for name in filter(notebook["moves_by_muon"], weights)]
+    assert len(chosen) == count and all(shape[1] >= 32 and shape[2:] == (3, 3) for shape in chosen)
 
 
 def test_augmenting_a_batch_equals_moving_each_image_with_pillow(few_pictures, device):

@@ -27,6 +27,7 @@ NAMES = [
     "bert_yelp", "bert_pretraining", "word_lm", "bert_squad", "t0_multitask", "cnn_fashion_mnist",
     "fine_tune_photos",
 ]  # fmt: skip
+CNN = "cnn_fashion_mnist"
 SHORT = {"max_steps": 6, "save_steps": 2, "batch_size": 7, "max_eval_examples": 7}
 LAPTOP_PRETRAINING = SHORT | {"preset": "laptop", "data": "sample:python-docs", "vocab_size": 300}
 MAKE_RUNS = """
@@ -124,7 +125,7 @@ def test_its_unedited_notebook_gives_the_same_model_and_scores(name, release, pa
     assert score == pytest.approx(results_of(made / "whole" / name)["metrics"][headline])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("bert_yelp", "word_lm")])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("bert_yelp", "word_lm", CNN)])
 def test_its_killed_run_resumes(name, parameters, runs):
     assert not Path("killed", name, "results.json").exists()
     run_cells(name, parameters[name] | {"output_dir": f"killed/{name}"}, output=(printed := io.StringIO()))
@@ -151,6 +152,16 @@ def test_a_killed_word_lm_resumes_only_with_the_recipe_that_it_began_with(parame
     run_cells("word_lm", sample, output=(printed := io.StringIO()))
     assert "Resuming from checkpoint-4" in printed.getvalue()
     assert_same_training("killed/sample words", "whole/sample words")
+
+
+def test_a_laptop_cnn_is_refused_until_it_has_the_changelogs_values(parameters, runs):
+    own = parameters[CNN] | {"output_dir": f"killed/{CNN}"}
+    with pytest.raises(RunFolderError, match="the path of that release's notebook"):
+        run_cells(CNN, own)
+    earlier_values = {"warm_up": 0.2, "optimizer": "adamw", "weight_averaging": 0}
+    run_cells(CNN, own | earlier_values, output=(printed := io.StringIO()))
+    assert "Resuming from checkpoint-4" in printed.getvalue()
+    assert_same_training(f"killed/{CNN}", f"whole/{CNN}")
 
 
 def test_a_laptop_pretraining_is_refused_until_it_has_the_changelogs_values(runs):
