@@ -48,10 +48,10 @@ ROWS = {
     "bert_yelp": Row("bert_yelp", Goal(0.60), 38, StockClassifier(1, 1e-4, 16)),
     "bert_yelp_banking77": Row("bert_yelp", Goal(0.91), 100, StockClassifier(4, 3e-4, 32), "banking77"),
     "bert_pretraining": Row(
-        "bert_pretraining", Goal(4.45, True), 100, StockBert((3000, 1500, 1000), 1e-3), "machado.txt.gz"
+        "bert_pretraining", Goal(4.45, True), 100, StockBert((2000, 1500, 1000), 2e-3), "machado.txt.gz"
     ),
-    "word_lm": Row("word_lm", Goal(110, True), 200, StockLstm(6, 6e-3, 0.3)),
-    "cnn_fashion_mnist": Row("cnn_fashion_mnist", Goal(0.94), 200, StockCnn(10, 3e-3, 128, 0.04)),
+    "word_lm": Row("word_lm", Goal(110, True), 200, StockLstm(4.5, 6e-3, 0.1)),
+    "cnn_fashion_mnist": Row("cnn_fashion_mnist", Goal(0.94), 200, StockCnn(7, 6e-3, 128, 0.04)),
 }
 
 
