@@ -34,7 +34,7 @@
 # | preset | trains | time | test F1 (95% interval) | before training | always abstaining |
 # |:--|:--|:--|:--|:--|:--|
 # | `sample`, default | DistilBERT on model-written questions | a minute or two | 77 (63 to 91) | 78 | 43 |
-# | `laptop` | the same on 5,270 of SQuAD 2.0's | 40 min on one core | **63.7** (61.7 to 65.8) | 56.3 | 47.9 |
+# | `laptop` | the same on 5,270 of SQuAD 2.0's | 19 min on 2 cores | **63.8** (61.8 to 65.8) | 56.3 | 47.9 |
 # | `full` | BERT-base on all of them | needs a GPU | not measured here | | |
 #
 # The rows do not compare with each other, since the sample's made-up questions are much easier. The times are
@@ -917,8 +917,8 @@ say(
 # on the answerable questions.
 #
 # Real questions are harder than the sample's, and leave training more to teach. On SQuAD 2.0, the `laptop` model
-# has an `answerable_f1` of 85.9 if it never abstains, but an overall F1 of only 44.7. With its threshold, those
-# become 55.6 and 63.7. That is 7.4 points more than the reader before training, and all of the gain comes from
+# has an `answerable_f1` of 85.8 if it never abstains, but an overall F1 of only 44.7. With its threshold, those
+# become 56.3 and 63.8. That is 7.5 points more than the reader before training, and all of the gain comes from
 # knowing better when to abstain.
 #
 # ![F1 on SQuAD 2.0 of three baselines and of the trained model](figures/bert_squad_laptop.png)
