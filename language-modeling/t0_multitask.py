@@ -33,7 +33,7 @@
 # | preset | trains | time and memory | held-out accuracy (95% interval) | before |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | `t5-small` on model-written tasks | 75 s, 3.6 GB | 0.66, within the noise | 0.61 |
-# | `laptop` | the same on five real data sets | 15 min, 4.2 GB | **0.480** (0.455 to 0.505) | 0.428 |
+# | `laptop` | the same on five real data sets | 8 min, 4.4 GB | **0.480** (0.455 to 0.505) | 0.428 |
 # | `full` | a far larger T5 on 26 of T0's 38 data sets | needs GPUs | not measured here | |
 #
 # The times are from a CPU with native bf16, a fast 16-bit number format. `sample` shows the method, and is too
