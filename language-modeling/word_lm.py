@@ -845,9 +845,10 @@ with plots.figure("One noisy weight, and its running average", size=(6, 2.4)) as
 # This is *weight averaging*. Training goes on from the weights themselves, but it is the average that we score and
 # keep. The `laptop` preset uses it, and so has a good model while its rate is still high.
 #
-# `laptop` has one more refinement. In the first epoch every word is new to the model, so there is nothing to
-# overfit yet, and dropout only slows it down. The need for dropout grows with each rereading. So we multiply its
-# rate by a factor that starts at 0, passes 1 halfway through the run, and stops at 1.5.
+# `laptop` has one more refinement, a *dropout schedule*. In the first epoch the model has not read the text
+# before, so it cannot have memorized it, and dropout only slows it down. The need for dropout grows with each
+# rereading. So we multiply its rate by a factor that starts at 0, passes 1 halfway through the run, and stops at
+# 1.5. A rate of 0.3 then climbs from 0 to 0.45.
 
 
 # %%
