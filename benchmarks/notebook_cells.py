@@ -19,12 +19,24 @@ _cell_numbers = itertools.count(1)
 def run_until_training(name: str, parameters: dict[str, Any]) -> Notebook:
     """The notebook's variables just before it calls `train`, with any that the same cell sets first."""
     variables = run_cells(name, parameters, stop_at=_TRAINS)
-    twin = gallery.find(name).with_suffix(".py")
-    cells = (cell.source for cell in _cells_of(twin, twin.read_bytes()) if cell.cell_type == "code")
-    statements = map(ast.unparse, ast.parse(next(cell for cell in cells if _TRAINS in cell)).body)
+    statements = map(ast.unparse, _training_cell(name).body)
     with contextlib.redirect_stdout(io.StringIO()):
         run_cell("\n".join(itertools.takewhile(lambda each: _TRAINS not in each, statements)), variables)
     return variables
+
+
+def options_of_train(notebook: Notebook) -> dict[str, Any]:
+    """The keyword arguments that the notebook is about to give `train`, from its variables as they are now."""
+    statements = _training_cell(notebook["run"].notebook).body
+    assignment = next(each for each in statements if _TRAINS in ast.unparse(each))
+    call = next(node for node in ast.walk(assignment) if isinstance(node, ast.Call))
+    return {str(keyword.arg): eval(ast.unparse(keyword.value), notebook) for keyword in call.keywords}
+
+
+def _training_cell(name: str) -> ast.Module:
+    twin = gallery.find(name).with_suffix(".py")
+    cells = (cell.source for cell in _cells_of(twin, twin.read_bytes()) if cell.cell_type == "code")
+    return ast.parse(next(cell for cell in cells if _TRAINS in cell))
 
 
 def run_cells(

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from benchmarks.notebook_cells import Notebook
+from benchmarks.notebook_cells import Notebook, options_of_train
 from trainbook.batches import Batch, Batches, Rows, Steps
 from trainbook.run import Run
 from trainbook.training import train
@@ -78,9 +78,9 @@ class _WithLeadIn:
 
 
 def recipe_of(notebook: Notebook) -> dict[str, Any]:
-    """What the notebook passes to `train` about its optimizer."""
-    names = ("schedule", "rate_at", "learning_rate_of", "muon_for", "average_over")
-    return {name: notebook[name] for name in names if name in notebook}
+    """What the notebook passes to `train`, but for the run's length and validation, which the benchmark sets."""
+    own = ("steps", "auto_epochs", "validate", "validate_first")
+    return {name: value for name, value in options_of_train(notebook).items() if name not in own}
 
 
 @dataclass

@@ -4,6 +4,7 @@ from transformers import AutoModelForSequenceClassification, default_data_collat
 
 from benchmarks.notebook_cells import run_until_training
 from benchmarks.speed.stock import StockTraining
+from benchmarks.speed.timing import recipe_of
 from benchmarks.untrained_models import encoder_config
 
 pytestmark = pytest.mark.offline
@@ -35,3 +36,14 @@ def test_a_stock_rival_keeps_its_precision_in_every_round(precision, dtype):
 def test_a_benchmark_gets_what_the_training_cell_sets_before_it_trains(tiny):
     notebook = run_until_training("bert_pretraining", tiny("bert_pretraining").parameters)
     assert "weight_decay" in notebook["schedule"] and "bert" not in notebook
+
+
+def test_a_benchmark_times_the_recipe_that_the_notebook_passes_under_any_name(tiny):
+    parameters = tiny("cnn_fashion_mnist").parameters | {"weight_averaging": 0.2}
+    notebook = run_until_training("cnn_fashion_mnist", parameters)
+    assert recipe_of(notebook) == {
+        "rate_at": notebook["rate_at"],
+        "schedule": notebook["adamw"],
+        "muon_for": notebook["moves_by_muon"],
+        "average_over": 0.2,
+    }
