@@ -71,7 +71,7 @@ dropout = None  # the share of features hidden from the last layer in training; 
 seed = 0  # decides the splits, the order of the images, their augmentation and the first weights
 warm_up = None  # the share of the steps over which the learning rate climbs to its peak
 optimizer = None  # adamw; or muon, which moves most of the filters by Muon
-weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
+weight_averaging = None  # average the weights over about this share of the steps so far, such as 0.15; 0 is off
 max_steps = None  # replaces epochs; 0 scores the network without training it
 save_steps = None  # steps between checkpoints
 max_eval_examples = None  # a seeded subset of this size for validation and for test, or all
@@ -680,8 +680,8 @@ print(f"Untrained, the loss is {guess:.2f}. An even guess would have {np.log(len
 #
 # Large steps make quick progress, but keep overshooting the best weights. A *schedule* changes the learning rate
 # as training goes on. In this *one-cycle* schedule it starts small, while the weights are still random, and
-# climbs to its peak during the *warm-up*, which by default is the first fifth of the steps. It then falls to zero,
-# so that the weights settle. You will see it drawn after training.
+# climbs to its peak during the *warm-up*: the first fifth of the steps, or the first 2% in `laptop`. It then falls
+# to zero, so that the weights settle. You will see it drawn after training.
 
 # %%
 from trainbook.images import plan_steps
@@ -702,12 +702,19 @@ def rate_at(step: int) -> float:
 # the end, once the steps have become small. The `laptop` preset shortens the wait with a brief warm-up and two
 # more methods, which later lessons take apart:
 #
-# - While the steps are large, the weights jump about around a good place. *Weight averaging* scores and keeps the
-#   average of the latest steps' weights, which lies nearer to it. See
-#   [word_lm](../language-modeling/word_lm.ipynb).
-# - *Muon* is another optimizer. Where AdamW sizes the move of each weight alone, Muon looks at a whole layer, and
-#   keeps a few strong patterns in its gradient from drowning out the rest. See
-#   [bert_pretraining](../language-modeling/bert_pretraining.ipynb).
+# - While the steps are large, the weights jump about around a good place. *Weight averaging* keeps a running
+#   average of recent steps' weights, which lies nearer to it. Training goes on from the weights themselves, but it
+#   is the average that we validate and keep. See [word_lm](../language-modeling/word_lm.ipynb).
+# - *Muon* is another optimizer. AdamW sizes the move of each weight alone, where Muon takes a layer's gradients
+#   together. They often push many filters the same way, so it evens out those strong, shared changes and the weak
+#   ones. See [bert_pretraining](../language-modeling/bert_pretraining.ipynb).
+#
+# These help early in a long run: on 5,000 of MNIST's digits, accuracy passed 0.98 after 3 epochs in place of 8.
+# But a shorter schedule works too. On Fashion-MNIST, seven epochs of plain AdamW reach 0.94 no later than
+# `laptop` does.
+#
+# `train` asks the next function about each tensor of weights, by its name. That is its path through the network:
+# `stages.0.0.weight` belongs to the first layer of the first stage.
 
 
 # %%

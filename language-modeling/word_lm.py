@@ -88,10 +88,10 @@ pre_norm = None  # Transformer: True normalizes what enters each layer, False wh
 # Training
 dropout = None  # None suits it to the number of epochs; 0 turns all of it off
 extra_dropout = None  # True also drops whole words and recurrent weights; None does in a long run
-rising_dropout = None  # True starts without dropout and raises it; None does in laptop, unless you set dropout
+rising_dropout = None  # True raises dropout from 0; None does in laptop, but not with dropout, sgd or Transformer
 sampled_words = None  # how many words the softmax scores in training, or all
 optimizer = None  # adamw, with warm-up and decay; or sgd, whose rate is quartered when validation stalls
-weight_averaging = None  # the latest share of the steps whose weights are averaged; 0 keeps a single step's
+weight_averaging = None  # average the weights over about this share of the steps so far, such as 0.15; 0 is off
 bptt = None  # tokens of each stream of text per step, which is as far back as gradients reach
 batch_size = None  # streams of text that a step reads side by side, over all the workers
 learning_rate = None  # the peak rate
@@ -144,15 +144,17 @@ PRESETS: dict[str, tuple] = {
     "save_steps":        (1000,                 500,        1000),
 }
 
-# The other two models replace a few of those rows, and plain SGD needs rates of its own.
+# The other two models replace a few of those rows. So does plain SGD, which needs rates of its own.
 TRANSFORMER: dict[str, tuple] = {
     #                     sample  laptop  full
     "layers":            (2,      3,      8),
+    "rising_dropout":    (False,) * 3,
     "bptt":              (32,     64,     128),
     "batch_size":        (16,     32,     64),
     "learning_rate":     (3e-3,   2e-3,   1e-3),
 }
 BY_KIND: dict[str, dict] = {"LSTM": {}, "GRU": {"learning_rate": (6e-3, 3e-3, 2e-3)}, "Transformer": TRANSFORMER}
+PLAIN_SGD: dict[str, tuple] = {"weight_averaging": (0.0,) * 3, "rising_dropout": (False,) * 3}
 SGD_RATES = {"LSTM": 20, "GRU": 20, "Transformer": 5}
 # fmt: on
 
@@ -182,8 +184,8 @@ from trainbook.word_lm import plots as word_plots
 kind = word_lm.model_kind(model, model_cls)  # LSTM, GRU or Transformer
 table = PRESETS | BY_KIND[kind]
 if optimizer == "sgd":
-    table |= {"learning_rate": (SGD_RATES[kind],) * 3, "weight_averaging": (0.0,) * 3}
-if dropout is not None or optimizer == "sgd" or kind == "Transformer":
+    table |= PLAIN_SGD | {"learning_rate": (SGD_RATES[kind],) * 3}
+if dropout is not None:  # a rate that you chose holds for the whole run
     table["rising_dropout"] = (False,) * 3
 if data in (None, "sample:python-docs"):  # test on this text's end, which is on a topic of its own
     table["hold_out"] = ("end",) * 3
@@ -762,8 +764,8 @@ def summed_loss(lm: Any, batch: Batch) -> tuple[Tensor, Tensor | None]:
 
 # %% [markdown]
 # A model that rereads a text starts to memorize it, and gets worse on new text. That is *overfitting*. So we use
-# more dropout for more epochs, and past five we add weight and word dropout. *Weight averaging*, which we come to
-# shortly, also holds overfitting back, so with it we wait until past eight.
+# more dropout for more epochs, and past five we add weight and word dropout. With *weight averaging*, explained
+# below, we add those two only past eight epochs: in a run of eight they raised the perplexity from 94 to 97.
 
 # %%
 passes = steps / streams.steps_per_epoch
@@ -843,12 +845,16 @@ with plots.figure("One noisy weight, and its running average", size=(6, 2.4)) as
 
 # %% [markdown]
 # This is *weight averaging*. Training goes on from the weights themselves, but it is the average that we score and
-# keep. The `laptop` preset uses it, and so has a good model while its rate is still high.
+# keep. Our toy average remembers about 20 steps. In `train`, a `weight_averaging` of 0.15 remembers about 15% of
+# the steps so far, which is 150 at step 1,000. The `laptop` preset uses that, and so has a good model while its
+# learning rate is still high.
 #
-# `laptop` has one more refinement, a *dropout schedule*. In the first epoch the model has not read the text
-# before, so it cannot have memorized it, and dropout only slows it down. The need for dropout grows with each
-# rereading. So we multiply its rate by a factor that starts at 0, passes 1 halfway through the run, and stops at
-# 1.5. A rate of 0.3 then climbs from 0 to 0.45.
+# `laptop` also has a *dropout schedule*. In the first epoch the model has not read the text before, so it cannot
+# have memorized it, and dropout only slows it down. The need for dropout grows with each rereading. So we multiply
+# the dropout rate by a factor that climbs from 0 to 1.5 over three quarters of the run, and then stays there. A
+# dropout of 0.3 thus climbs from 0 to 0.45. This gives a good model sooner, but no better one in the end. On
+# WikiText-2, the perplexity after two epochs was 114 with it and 126 without, and after eight it was 94 to 95
+# either way.
 
 
 # %%

@@ -182,7 +182,7 @@ def test_averaged_weights_put_off_the_extra_dropout(epochs, averaging, has_extra
 @pytest.mark.parametrize(
     ("given", "rises"),
     [({}, True), ({"dropout": 0.2}, False), ({"dropout": 0.2, "rising_dropout": True}, True),
-     ({"model": "Transformer"}, False), ({"preset": "sample"}, False)],
+     ({"model": "Transformer"}, False), ({"optimizer": "sgd"}, False), ({"preset": "sample"}, False)],
 )  # fmt: skip
 def test_dropout_rises_in_laptop_unless_its_rate_is_given(given, rises, notebook_with):
     factor_at = notebook_with(**{"preset": "laptop", "dropout": None, "max_steps": 8} | given)["dropout_factor_at"]
