@@ -21,8 +21,8 @@ setup: $(READY)  ## create .venv with the tested versions
 	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
 	@touch $@
 
-lab: $(READY)  ## open the notebooks in JupyterLab
-	$(RUN) -m jupyterlab
+lab: $(READY)  ## open the notebooks in JupyterLab; takes its flags, as in ARGS=--allow-root
+	$(RUN) -m jupyterlab $(ARGS)
 
 test: $(READY)  ## the tests, with every notebook under nbmake
 	$(PYTEST) -m "not slow"
