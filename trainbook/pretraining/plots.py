@@ -79,8 +79,8 @@ def loss_by_position(log: pd.DataFrame, lengths: Sequence[int], unigram: Scores)
     ends = log.groupby("phase").tail(1).set_index("phase")[[f"validation_{name}" for name in bins]]
     with figure("Validation loss by position at the end of each phase", size=(7, 3.2)) as (panel,):
         panel.plot(middles, list(bins.values()), color="black", linestyle=":", label="unigram")
-        for (phase, losses), alpha in zip(ends.iterrows(), np.linspace(1, 0.35, len(ends) + 1)[:-1], strict=True):
-            style = {"color": BLUE} if phase == ends.index[-1] else {"color": ORANGE, "alpha": alpha}
+        earlier = [{"color": ORANGE, "alpha": alpha} for alpha in np.linspace(1, 0.35, len(ends) - 1)]
+        for (phase, losses), style in zip(ends.iterrows(), [*earlier, {"color": BLUE}], strict=True):
             panel.plot(middles, losses, "o-", label=f"after phase {phase}, length {lengths[phase - 1]}", **style)
         panel.set(
             title="Validation loss by position", xlabel="position in the example", ylabel="nats", xlim=(0, None)
