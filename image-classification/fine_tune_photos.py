@@ -34,7 +34,7 @@
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | the probe |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | DINOv2-small on 72 drawings of leaves | 55 s, 1.4 GB | 0.98 (0.88 to 1.00) | 0.98 |
-# | `laptop` | more of it, on 153 photos of leaves | 4 min, 1.9 GB | **0.92** (0.86 to 0.96) | 0.90 |
+# | `laptop` | more of it, on 153 photos of leaves | 3 min, 1.8 GB | **0.93** (0.87 to 0.96) | 0.90 |
 # | `full` | all of DINOv2-base | needs a GPU | not measured here | |
 
 # %% tags=["install", "hide-input"]
@@ -714,7 +714,7 @@ plots.confusion(truth, {"fine-tuned": predicted, "linear probe": probe_predicted
 #
 # The drawn leaves are so easy that the probe leaves fine-tuning nothing to gain. Real photos may leave a little
 # more. Here is the `laptop` run on 128 test photos of bean leaves, collected and labelled by the Makerere AI Lab
-# and NaCRRI. Fine-tuning gets three more of them right, which is still within the noise. Most of the benefit of
+# and NaCRRI. Fine-tuning gets four more of them right, which is still within the noise. Most of the benefit of
 # transfer learning is already in the probe.
 #
 # ![Confusion matrices of fine-tuning and of the probe on bean leaves](figures/fine_tune_photos_laptop.png)

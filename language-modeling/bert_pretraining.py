@@ -35,7 +35,7 @@
 # | preset | trains | time and memory | loss in nats | unigram |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 2 layers on Python's language reference | 57 s, 1.2 GB | 5.51 | 5.91 |
-# | `laptop` | 4 layers on 13 MB of text | 31 min on one core, 4.5 GB | **3.83** | 6.83 |
+# | `laptop` | 4 layers on 13 MB of text | 7 min, 2.2 GB | **3.87** | 6.83 |
 # | `full` | the original 12 layers on English Wikipedia | needs GPUs for days | not measured here | |
 
 # %% tags=["install", "hide-input"]
@@ -852,7 +852,7 @@ plots.table(pd.DataFrame(scores).T)
 #   learned sentence order, and with only 28 validation pairs its figure can stray from 0.5 by luck.
 #
 # More text and more steps give much more. This is the `laptop` preset on the works of Machado de Assis, where the
-# loss ends at 3.83 against the unigram's 6.83. Each of its three phases teaches the positions that it reaches, and
+# loss ends at 3.87 against the unigram's 6.83. Each of its three phases teaches the positions that it reaches, and
 # leaves the later ones no better than the unigram. The final test of any pretraining, though, is how well the
 # model fine-tunes.
 #

@@ -26,10 +26,10 @@
 # **What it costs.** Under a minute, and one download of 90 MB. In the table, *nDCG* is a score from 0 to 1 for
 # how near the top a search puts the right passages. The *baseline* is the model before training.
 #
-# | preset | trains | on one CPU core | nDCG (95% interval) | baseline |
+# | preset | trains | on a CPU | nDCG (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | MiniLM on 144 model-written queries | 19 s, 1.3 GB | 0.99 (0.94 to 1.00) | 0.34 |
-# | `laptop` | E5-small on your data, such as SciFact | 31 min, 3.5 GB | **0.74** (0.69 to 0.78) | 0.69 |
+# | `laptop` | E5-small on your data, such as SciFact | 12 min, 3.2 GB | **0.74** (0.69 to 0.78) | 0.69 |
 # | `full` | E5-base | needs a GPU | not measured here | |
 #
 # The times are from a CPU with bf16, a fast 16-bit number format. Older ones take longer.
@@ -566,7 +566,7 @@ plots.table(
 # %% [markdown]
 # The sample is made so that tuning helps a lot: all its difficulty lies in a dozen words of jargon. Real gains
 # are smaller. Here is what `laptop` gives on SciFact, where each query is a scientific claim and the passages are
-# 5,183 abstracts of papers. Tuning gains 0.047, but only 0.025 on the queries whose passages are new.
+# 5,183 abstracts of papers. Tuning gains 0.049, but only 0.025 on the queries whose passages are new.
 #
 # ![The nDCG of BM25 and of the untuned, hybrid and tuned searches](figures/text_embeddings_laptop.png)
 #

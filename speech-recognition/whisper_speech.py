@@ -26,10 +26,10 @@
 # **What it costs.** About a minute, and one download of 160 MB. In the table, the *word error rate* is the number
 # of mistakes for each word that was said, so lower is better. The *baseline* is the model before training.
 #
-# | preset | trains | on one CPU core | word error rate (95% interval) | baseline |
+# | preset | trains | on a CPU | word error rate (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | Whisper tiny on 64 synthetic clips | 35 s, 1.6 GB | 0.00 (0.00 to 0.03) | 0.60 |
-# | `laptop` | Whisper base on your data, such as Czech | 21 min, 3.8 GB | **0.40** (0.36 to 0.44) | 0.65 |
+# | `laptop` | Whisper base on your data, such as Czech | 10 min, 3.4 GB | **0.42** (0.37 to 0.47) | 0.65 |
 # | `full` | Whisper small | needs a GPU | not measured here | |
 #
 # The times are from a CPU with bf16, a fast 16-bit number format. Older ones take longer.

@@ -35,7 +35,7 @@
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 6-layer BERT on 400 model-written reviews | 68 s, 1.5 GB | 0.89 (0.82 to 0.93) | 0.90 |
-# | `laptop` | 12-layer BERT on 6,085 real reviews | 16 min, 3.9 GB | **0.62** (0.59 to 0.65) | 0.59 |
+# | `laptop` | 12-layer BERT on 6,085 real reviews | 9 min, 3.4 GB | **0.62** (0.59 to 0.65) | 0.59 |
 # | `full` | BERT-base on Yelp's 650,000 reviews | needs a GPU | not measured here; published: 0.706 | |
 
 # %% tags=["install", "hide-input"]
@@ -884,7 +884,7 @@ if "copies" in splits:
 # In the saved run, fine-tuning is well ahead of the probe, but its lead over TF-IDF on validation is gone on
 # test. Both gaps are a few reviews, so the two are level: the sample's plain wording suits counting. Real reviews
 # are harder. On 1,000 of Yelp's, the `laptop` run scored 0.62, its probe 0.59 and TF-IDF 0.53, and its gain over
-# the probe was 0.03 (0.004 to 0.058). That run read an older release of the reviews, with more of the high
+# the probe was 0.03 (0.007 to 0.061). That run read an older release of the reviews, with more of the high
 # ratings. The Hub's release, which yours will read, has equally many of each, so your score will differ.
 #
 # ![Confusion matrices of BERT and of the frozen encoder on real reviews](figures/bert_yelp_laptop.png)

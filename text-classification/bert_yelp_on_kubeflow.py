@@ -33,7 +33,7 @@
 # | preset | trains | on 2 CPU cores | test accuracy (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 6-layer BERT on 400 model-written reviews | a few minutes | 0.93 (0.87 to 0.96) | 0.90 |
-# | `laptop` | 12-layer BERT on 6,085 real reviews | 16 min on one worker | **0.62** (0.59 to 0.65) | 0.59 |
+# | `laptop` | 12-layer BERT on 6,085 real reviews | 9 min on one worker | **0.62** (0.59 to 0.65) | 0.59 |
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.

@@ -32,7 +32,7 @@
 # | preset | trains | on 2 CPU cores | test macro F1 (95% interval) | best baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | 6-layer BERT on 400 model-written messages | 62 s, 1.3 GB | 0.85 (0.79 to 0.90) | 0.81 |
-# | `laptop` | 12-layer BERT on 41,000 comments, 28 tags | 20 min, 2.0 GB | **0.53** (0.50 to 0.55) | 0.50 |
+# | `laptop` | 12-layer BERT on 41,000 comments, 28 tags | 10 min, 1.9 GB | **0.53** (0.50 to 0.55) | 0.50 |
 # | `full` | BERT-base on all 43,410 of them | needs a GPU | not measured here | |
 
 # %% tags=["install", "hide-input"]

@@ -27,13 +27,14 @@
 # replies that equal the right answer, character for character. The *baseline* is the best of three ways to answer
 # without training.
 #
-# | preset | trains | on one CPU core | exact match (95% interval) | baseline |
+# | preset | trains | on a CPU | exact match (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | SmolLM2-135M on 96 model-written orders | 2 min, 2.9 GB | 0.92 (0.74 to 0.98) | 0.33 |
-# | `laptop` | the same on your data, such as SNIPS | 36 min, 4.0 GB | **0.64** (0.58 to 0.69) | 0.08 |
+# | `laptop` | the same on your data, such as SNIPS | 10 min, 3.5 GB | **0.63** (0.57 to 0.68) | 0.08 |
 # | `full` | a model of 4 billion weights | needs a large GPU | not measured here | |
 #
-# The times are from a CPU without bf16, a fast 16-bit number format that newer ones have.
+# `laptop`'s time is from two cores with bf16, a fast 16-bit number format that newer CPUs have. Without it,
+# training takes two to three times as long.
 
 # %% tags=["install", "hide-input"]
 # Install trainbook where it is missing, as on Colab. Anywhere else, this cell does nothing.

@@ -27,10 +27,10 @@
 # falls with each entity that is missed or wrongly marked. The *baseline* looks the words up in a list of the
 # training entities.
 #
-# | preset | trains | on one CPU core | F1 (95% interval) | baseline |
+# | preset | trains | on a CPU | F1 (95% interval) | baseline |
 # |:--|:--|:--|:--|:--|
 # | `sample`, default | DistilRoBERTa on 160 model-written notes | 35 s, 2.2 GB | 0.85 (0.79 to 0.92) | 0.55 |
-# | `laptop` | RoBERTa-base on your data, such as WNUT-17 | 19 min, 3.9 GB | **0.51** (0.48 to 0.55) | 0.03 |
+# | `laptop` | RoBERTa-base on your data, such as WNUT-17 | 10 min, 4.1 GB | **0.51** (0.48 to 0.55) | 0.03 |
 # | `full` | RoBERTa-large | needs a GPU | not measured here | |
 #
 # The times are from a CPU with bf16, a fast 16-bit number format. Older ones take longer.
