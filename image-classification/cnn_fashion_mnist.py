@@ -710,8 +710,8 @@ def rate_at(step: int) -> float:
 #   ones. See [bert_pretraining](../language-modeling/bert_pretraining.ipynb).
 #
 # These help early in a long run: on 5,000 of MNIST's digits, accuracy passed 0.98 after 3 epochs in place of 8.
-# But a shorter schedule works too. On Fashion-MNIST, seven epochs of plain AdamW reach 0.94 no later than
-# `laptop` does.
+# But a shorter schedule works too. On Fashion-MNIST, seven epochs of plain AdamW score about as well as
+# `laptop` does in the same time.
 #
 # `train` asks the next function about each tensor of weights, by its name. That is its path through the network:
 # `stages.0.0.weight` belongs to the first layer of the first stage.
